@@ -78,6 +78,46 @@ groups:
         annotations:
           summary: "{{ $value }} pods under the Gate {{ $labels.gate }} run without a pass"
           description: "`slipway status` names them."
+      - alert: SlipwayRejectedRevisionRuns
+        expr: max by (job) (slipway_gate_rejected_revisions_running and on (job, instance) slipway_agent_leader == 1) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} rejected revisions run under {{ $labels.job }}"
+          description: "No Gate enforces the check that they were rejected under. `slipway status` names them."
+      - alert: SlipwayPostCheckFailed
+        expr: max by (job) (slipway_gate_failed_post_checks and on (job, instance) slipway_agent_leader == 1) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} post-checks have failed under {{ $labels.job }}"
+          description: "`slipway status` names the revisions. Roll back, or retry or override the check."
+      - alert: SlipwayReleaseNotReady
+        expr: max by (job) (slipway_gate_unready_releases and on (job, instance) slipway_agent_leader == 1) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} releases under {{ $labels.job }} have not become Ready"
+          description: "`slipway status` names their pods."
+      - alert: SlipwayCheckMissing
+        expr: max by (job) (slipway_gate_missing_checks and on (job, instance) slipway_agent_leader == 1) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} revisions under {{ $labels.job }} name a Check that does not exist"
+          description: "`slipway status` names them. Apply the Check, or mend the annotation."
+      - alert: SlipwayOwnerUnreadable
+        expr: max by (job) (slipway_gate_unreadable_owners and on (job, instance) slipway_agent_leader == 1) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} revisions under {{ $labels.job }} have an owner that cannot be read"
+          description: "Checks that it names are not known. Add its API group to the chart's ownerApiGroups."
+      - alert: SlipwayGateNamespaceMissing
+        expr: max by (job, gate) (slipway_gate_missing_namespaces and on (job, instance) slipway_agent_leader == 1) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The Gate {{ $labels.gate }} names {{ $value }} namespaces that do not exist"
+          description: "`slipway status` names them. A misspelt one leaves the real one ungated."
       - alert: SlipwayPodsHeldLong
         expr: max by (job) (slipway_gate_held_pods and on (job, instance) slipway_agent_leader == 1) > 0
         for: 2h

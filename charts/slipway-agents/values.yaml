@@ -7,6 +7,7 @@ server:
   caSecret: ""
 
 exemptNamespaces: []
+ownerApiGroups: []
 
 global:
   imageRegistry: ""

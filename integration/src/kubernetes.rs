@@ -290,6 +290,12 @@ impl Kubernetes {
         self.call(Method::PATCH, &object_path(kind, name), Some(&patch)).unwrap()
     }
 
+    /// A strategic merge patch, which merges containers by name.
+    pub fn try_merge(&self, kind: &str, name: &str, patch: Json) -> Result<Json, String> {
+        let media = "application/strategic-merge-patch+json";
+        block_on(self.api.send(Method::PATCH, &object_path(kind, name), media, Some(&patch)))
+    }
+
     #[track_caller]
     pub fn delete(&self, kind: &str, name: &str) {
         self.call(

@@ -25,13 +25,15 @@ pub struct Sandbox {
     /// Where the permit scheduler looks for its extender, and the API server for the webhook.
     pub(crate) extender: String,
     pub(crate) webhook: String,
+    expected_refusals: Mutex<Vec<&'static str>>,
     pub host: Arc<Host>,
 }
 
 /// Even a call whose failure an agent shrugs off must be one that the chart allows.
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        let refusals = self.kubernetes.refusals();
+        let mut refusals = self.kubernetes.refusals();
+        refusals.retain(|call| !self.expected_refusals.lock().iter().any(|path| call.contains(path)));
         assert!(refusals.is_empty() || std::thread::panicking(), "the chart's roles refused {refusals:#?}");
     }
 }
@@ -104,6 +106,7 @@ impl Sandbox {
             aws,
             extender,
             webhook,
+            expected_refusals: Mutex::default(),
             host,
         }
     }
@@ -116,6 +119,11 @@ impl Sandbox {
             namespace: "kube-system",
             pod: &deployment["spec"]["template"]["spec"],
         }
+    }
+
+    /// For a test of what an agent does without a right.
+    pub fn expect_refusals(&self, path: &'static str) {
+        self.expected_refusals.lock().push(path);
     }
 
     pub fn aws(&self) -> &Aws {
@@ -184,8 +192,11 @@ impl Sandbox {
     pub fn install_webhook(&self) {
         let mut webhook =
             chart::find(chart::agents(&self.host), "MutatingWebhookConfiguration", "slipway").clone();
-        let service = &mut webhook["webhooks"][0]["clientConfig"]["service"];
-        service["port"] = self.webhook.rsplit(':').next().unwrap().parse::<u16>().unwrap().into();
+        let port: u16 = self.webhook.rsplit(':').next().unwrap().parse().unwrap();
+        for entry in webhook["webhooks"].as_array_mut().unwrap() {
+            entry["clientConfig"]["service"]["port"] = port.into();
+        }
+        let service = &webhook["webhooks"][0]["clientConfig"]["service"];
         let metadata = json!({"name": service["name"], "namespace": service["namespace"]});
         self.kubernetes
             .create(json!({"kind": "Service", "metadata": metadata, "spec": chart::on_loopback()}));

@@ -164,3 +164,29 @@ subjects:
   - {kind: ServiceAccount, name: {{ . }}, namespace: {{ $.Release.Namespace | quote }}}
   {{- end }}
 {{- end }}
+
+{{/* What the webhooks have in common. Takes the root and the CA bundle, which may be empty. */}}
+{{- define "slipway-agents.webhookReach" -}}
+{{- $root := first . -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+# A later webhook may change the labels or images that the verdict depends on.
+reinvocationPolicy: IfNeeded
+timeoutSeconds: 5
+namespaceSelector:
+  matchLabels:
+    slipway.dev/gate: enabled
+  matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: {{ concat (list "kube-system" $root.Release.Namespace) $root.Values.exemptNamespaces | uniq | toJson }}
+clientConfig:
+  {{- with last . }}
+  caBundle: {{ . }}
+  {{- end }}
+  service:
+    namespace: {{ $root.Release.Namespace | quote }}
+    name: slipway-webhook
+    port: 8443
+    path: /mutate
+{{- end }}

@@ -35,6 +35,12 @@ rules:
   - {apiGroups: [batch], resources: [jobs, cronjobs], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattachments], verbs: [list, watch]}
+  # Custom resources that own pods, and so may name checks.
+  - {apiGroups: [argoproj.io], resources: [rollouts, experiments, analysisruns, workflows, cronworkflows], verbs: [list, watch]}
+  - {apiGroups: [apps.kruise.io], resources: [clonesets, statefulsets, daemonsets], verbs: [list, watch]}
+  {{- with $.Values.ownerApiGroups }}
+  - {apiGroups: {{ toJson . }}, resources: ["*"], verbs: [list, watch]}
+  {{- end }}
   {{- end }}
   {{- if eq $type "scheduler" }}
   - {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}
@@ -85,6 +91,8 @@ metadata:
   labels: {{- $labels | nindent 4 }}
 rules:
   - {apiGroups: [batch], resources: [jobs], verbs: [get, create, delete]}
+  # Only an Event says that admission has refused a Job's pod.
+  - {apiGroups: [""], resources: [events], verbs: [list]}
 {{- range .Values.scheduler.jobNamespaces }}
 ---
 {{ include "slipway-agents.binding" (list $ "slipway-job-checks" "ClusterRole" "slipway-job-checks" (trimAll "*" .) (list "slipway-scheduler")) }}

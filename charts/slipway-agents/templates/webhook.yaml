@@ -58,7 +58,7 @@ spec:
   ports:
     - {name: webhook, port: 8443, targetPort: webhook}
 ---
-# matchConditions is left to `slipway bypass`, so that an upgrade does not undo one.
+# `slipway bypass` adds a match condition of its own name, which an upgrade leaves alone.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -68,34 +68,40 @@ metadata:
   annotations:
     cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/slipway-webhook
   {{- end }}
+{{- $reach := include "slipway-agents.webhookReach" (list . (get $tls "ca.crt")) }}
 webhooks:
   - name: gate.slipway.dev
-    admissionReviewVersions: [v1]
-    sideEffects: None
     failurePolicy: Fail
-    # A later webhook may change the labels or images that the verdict depends on.
-    reinvocationPolicy: IfNeeded
-    timeoutSeconds: 5
-    namespaceSelector:
-      matchLabels:
-        slipway.dev/gate: enabled
-      matchExpressions:
-        - key: kubernetes.io/metadata.name
-          operator: NotIn
-          values: {{ concat (list "kube-system" .Release.Namespace) .Values.exemptNamespaces | uniq | toJson }}
     rules:
       - operations: [CREATE]
         apiGroups: [""]
         apiVersions: [v1]
         resources: [pods]
         scope: "*"
-    clientConfig:
-      {{- with get $tls "ca.crt" }}
-      caBundle: {{ . }}
-      {{- end }}
-      service:
-        namespace: {{ .Release.Namespace | quote }}
-        name: slipway-webhook
-        port: 8443
-        path: /mutate
+    {{- $reach | nindent 4 }}
+  - name: images.slipway.dev
+    failurePolicy: Fail
+    rules:
+      - operations: [UPDATE]
+        apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods]
+        scope: "*"
+    # Other updates of a pod must not depend on the agent.
+    matchConditions:
+      - name: image-changes
+        expression: >-
+          object.spec.containers.map(c, c.image) != oldObject.spec.containers.map(c, c.image)
+          || object.spec.?initContainers.orValue([]).map(c, c.image) != oldObject.spec.?initContainers.orValue([]).map(c, c.image)
+    {{- $reach | nindent 4 }}
+  - name: rollouts.slipway.dev
+    # Scaling and rollbacks go on while the agent is down.
+    failurePolicy: Ignore
+    rules:
+      - operations: [UPDATE]
+        apiGroups: [apps]
+        apiVersions: [v1]
+        resources: [deployments, statefulsets, daemonsets]
+        scope: "*"
+    {{- $reach | nindent 4 }}
 {{- end }}

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use slipway_api::convert::{self, kind_number};
 use slipway_api::pb::{self, change::Change, status::Detail};
 use slipway_core::config::Config;
-use slipway_core::gate::Revisions;
 use slipway_core::gate::momentary::CanaryHealth;
+use slipway_core::gate::{Enforcements, Revisions};
 use slipway_core::spec::Kind;
 use slipway_core::time::Timestamp;
 
@@ -21,6 +21,7 @@ struct Versions {
 pub struct Desired {
     pub config: Config,
     pub revisions: Revisions,
+    pub enforcements: Enforcements,
     pub canaries: BTreeMap<String, CanaryHealth>,
     pub gating_since: Option<Timestamp>,
     /// Rises with every change of content.
@@ -63,6 +64,7 @@ impl Desired {
             let gone: Vec<_> = self.resources.keys().filter(|key| !kept.contains(key)).cloned().collect();
             gone.into_iter().for_each(|key| self.remove(key));
             self.revisions.clear();
+            self.enforcements.clear();
         }
         for change in changes {
             match change {
@@ -74,6 +76,12 @@ impl Desired {
                     drop(self.revisions.insert(revision.id.clone(), Arc::new(revision.into())))
                 }
                 Change::DeletedRevision(id) => drop(self.revisions.remove(&id)),
+                Change::Enforcement(record) => {
+                    self.enforcements.insert(record.namespace.clone(), record.into());
+                }
+                Change::DeletedEnforcement(namespace) => {
+                    self.enforcements.remove(&namespace);
+                }
             }
         }
         (self.cursor, self.store_revision, self.gating_since) =
@@ -154,6 +162,9 @@ impl Desired {
             .revisions
             .values()
             .map(|revision| (revision.id.clone(), update(vec![Change::Revision((&**revision).into())])));
+        let enforcements = self.enforcements.iter().map(|(namespace, record)| {
+            (format!("namespace/{namespace}"), update(vec![Change::Enforcement(record.into())]))
+        });
         let position = pb::Update {
             snapshot: true,
             changes: Vec::new(),
@@ -162,6 +173,6 @@ impl Desired {
             gating_since: convert::timestamp(self.gating_since),
             traceparent: String::new(),
         };
-        resources.chain(revisions).chain([(String::new(), position)]).collect()
+        resources.chain(revisions).chain(enforcements).chain([(String::new(), position)]).collect()
     }
 }

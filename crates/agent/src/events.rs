@@ -4,7 +4,7 @@ use std::convert::Infallible;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::runtime::events::{Event, EventType, Recorder, Reporter};
-use slipway_core::cluster::{Node, Pod};
+use slipway_core::cluster::{Node, OwnerRef, Pod};
 use slipway_core::text::printable;
 use tokio::sync::{Mutex, mpsc};
 
@@ -36,6 +36,10 @@ impl Subject {
 
     pub fn pod(pod: &Pod) -> Subject {
         Subject::new("v1", "Pod", Some(&pod.namespace), &pod.name, Some(&pod.uid))
+    }
+
+    pub fn owner(namespace: &str, owner: &OwnerRef) -> Subject {
+        Subject::new(&owner.api_version, &owner.kind, Some(namespace), &owner.name, Some(&owner.uid))
     }
 
     pub fn node(node: &Node) -> Subject {

@@ -10,8 +10,8 @@ use kube::api::{Api, ApiResource, GroupVersionKind};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher;
 use parking_lot::{RwLock, RwLockReadGuard};
-use slipway_core::cluster::{self, Cluster};
-use tokio::sync::watch;
+use slipway_core::cluster::{self, Cluster, KindAccess, OwnerRef};
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 
 pub use crate::feed::Feed;
@@ -86,8 +86,10 @@ impl Table {
 }
 
 pub struct Index {
-    cluster: RwLock<Cluster>,
-    changes: watch::Sender<u64>,
+    pub(crate) cluster: RwLock<Cluster>,
+    pub(crate) changes: watch::Sender<u64>,
+    /// `Cluster::custom_kinds` has gained an entry.
+    pub(crate) new_kinds: Notify,
     /// Watches that have not finished their first list.
     unsynced: AtomicUsize,
 }
@@ -96,7 +98,12 @@ type TableOf<W> = fn(&mut Cluster) -> &mut cluster::Table<<W as Wire>::Reduced>;
 
 impl Index {
     pub fn new(changes: watch::Sender<u64>) -> Arc<Index> {
-        Arc::new(Index { cluster: RwLock::default(), changes, unsynced: AtomicUsize::new(usize::MAX) })
+        Arc::new(Index {
+            cluster: RwLock::default(),
+            changes,
+            new_kinds: Notify::new(),
+            unsynced: AtomicUsize::new(usize::MAX),
+        })
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, Cluster> {
@@ -105,6 +112,14 @@ impl Index {
 
     pub fn is_synced(&self) -> bool {
         self.unsynced.load(Ordering::Acquire) == 0
+    }
+
+    pub(crate) fn follow_owner(&self, owner: &OwnerRef) {
+        let Some(kind) = owner.custom_kind() else { return };
+        if !self.cluster.read().custom_kinds.contains_key(&kind) {
+            self.cluster.write().custom_kinds.entry(kind).or_insert(KindAccess::Pending(None));
+            self.new_kinds.notify_one();
+        }
     }
 
     /// Returns only if a watch ends, which it should not.
@@ -131,7 +146,7 @@ impl Index {
                 }
                 Table::PinnedTemplates => {
                     watches.spawn(
-                        index.follow::<wire::ControllerRevision>(kube, resource, |c| &mut c.pinned_templates),
+                        index.follow::<wire::PinnedTemplate>(kube, resource, |c| &mut c.controller_revisions),
                     )
                 }
                 Table::Budgets => {
@@ -155,6 +170,9 @@ impl Index {
                 }
             };
         }
+        if tables.contains(&Table::Controllers) {
+            watches.spawn(crate::custom_owners::follow_all(self.clone(), kube.clone()));
+        }
         anyhow!("a watch ended: {:?}", watches.join_next().await)
     }
 
@@ -164,21 +182,45 @@ impl Index {
             watcher::watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).default_backoff().boxed();
         let (mut feed, mut has_synced) = (Feed::<W>::default(), false);
         while let Some(event) = events.next().await {
-            let step = match event {
-                Ok(event) => feed.prepare(event),
+            let is_listed = match event {
+                Ok(event) => self.take(event, &resource, &mut feed, table),
                 Err(error) => {
                     tracing::warn!("cannot watch {}: {error}", resource.plural);
                     continue;
                 }
             };
-            let is_listed = matches!(step, Step::Sweep);
-            let change = feed.apply(step, table(&mut self.cluster.write()));
             if is_listed && !std::mem::replace(&mut has_synced, true) {
                 self.unsynced.fetch_sub(1, Ordering::AcqRel);
-            }
-            if let Some(began_to_wait) = change {
-                self.changes.send_modify(|waiting| *waiting += u64::from(began_to_wait));
+                self.changes.send_modify(|_| {});
             }
         }
+    }
+
+    /// Returns whether the event ends a list.
+    pub(crate) fn take<W: Wire>(
+        &self,
+        mut event: watcher::Event<Watched<W>>,
+        resource: &ApiResource,
+        feed: &mut Feed<W>,
+        table: TableOf<W>,
+    ) -> bool {
+        if let watcher::Event::Apply(object) | watcher::Event::InitApply(object) = &mut event
+            && let Ok(wire) = &mut object.wire
+        {
+            wire.set_kind(resource);
+        }
+        let step = feed.prepare(event);
+        // Before the object is in its table, so that it is never judged as if its owner named no checks.
+        if let Step::Put(_, reduced) = &step
+            && let Some(owner) = W::owner(reduced)
+        {
+            self.follow_owner(owner);
+        }
+        let is_listed = matches!(step, Step::Sweep);
+        let change = feed.apply(step, table(&mut self.cluster.write()));
+        if let Some(began_to_wait) = change {
+            self.changes.send_modify(|waiting| *waiting += u64::from(began_to_wait));
+        }
+        is_listed
     }
 }

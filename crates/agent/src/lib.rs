@@ -3,6 +3,7 @@
 
 pub mod bypass;
 mod cache;
+mod custom_owners;
 mod desired;
 mod election;
 mod events;
@@ -32,7 +33,7 @@ use prometheus_client::registry::Registry;
 use slipway_api::client::Client;
 use slipway_api::trace::Span;
 use slipway_api::{convert, pb};
-use slipway_core::cluster::Cluster;
+use slipway_core::cluster::{Cluster, OwnerRef};
 use slipway_core::gate::{Judge, Scope};
 use slipway_core::spec::Kind;
 use slipway_core::time::{Timestamp, Wake, elapsed};
@@ -224,6 +225,12 @@ impl Agent {
             now,
         };
         look(&View { desired: &desired, cluster: &cluster, judge, bypass: bypass.as_ref(), now })
+    }
+
+    /// Has the kind of an owner read from now on, if it is a custom resource. The index does this by
+    /// itself for the objects that it holds.
+    pub fn follow_owner(&self, owner: &OwnerRef) {
+        self.index.follow_owner(owner);
     }
 
     pub async fn wait_until(&self, holds: impl Fn() -> bool) {

@@ -30,16 +30,20 @@ pub struct Request {
 
 impl Request {
     pub fn reply(self, answer: Result<pb::Answer, Status>) {
-        let reply = match answer {
-            Ok(answer) => pb::Reply { id: self.id, answer: Some(answer), ..Default::default() },
-            Err(status) => pb::Reply {
-                id: self.id,
-                answer: None,
-                code: status.code().into(),
-                error: status.message().to_owned(),
-            },
-        };
-        self.replies.try_send(Up::Reply(reply)).ok();
+        self.send(answer.map(|answer| pb::Reply { answer: Some(answer), ..Default::default() }));
+    }
+
+    pub fn reply_to_preflight(self, response: Result<pb::PreflightResponse, Status>) {
+        self.send(response.map(|response| pb::Reply { preflight: Some(response), ..Default::default() }));
+    }
+
+    fn send(self, reply: Result<pb::Reply, Status>) {
+        let reply = reply.unwrap_or_else(|status| pb::Reply {
+            code: status.code().into(),
+            error: status.message().to_owned(),
+            ..Default::default()
+        });
+        self.replies.try_send(Up::Reply(pb::Reply { id: self.id, ..reply })).ok();
     }
 
     pub fn decline(self) {

@@ -2,12 +2,11 @@
 
 use serde_json::{Value as Json, json};
 use slipway_core::config::Stamp;
-use slipway_core::gate::{Identity, Revision, Run, RunRole, RunState};
 use slipway_core::schema::Problem;
 use slipway_core::spec::{DEFAULT_CLUSTER, Draft, Kind, Manifest};
 use slipway_core::time::Timestamp;
 
-use crate::json::{from_json, number, to_json, word};
+use crate::json::{from_json, to_json, word};
 use crate::pb::{self, resource::Spec};
 
 pub fn time(time: Option<prost_types::Timestamp>) -> Option<Timestamp> {
@@ -132,76 +131,6 @@ impl From<&Manifest> for pb::Resource {
         };
         let (kind, spec_json) = (kind_number(manifest.key.kind), manifest.json.to_string());
         pb::Resource { kind, metadata: Some(metadata), spec_json, ..Default::default() }
-    }
-}
-
-impl From<&Run> for pb::Run {
-    fn from(run: &Run) -> Self {
-        pb::Run {
-            check: run.check.clone(),
-            state: number("RunState", run.state.as_str()),
-            role: number("RunRole", run.role.as_str()),
-            message: run.message.clone(),
-            generation: run.generation,
-            attempts: run.attempts,
-            failures: run.failures,
-            consecutive_passes: run.consecutive_passes,
-            started_at: timestamp(run.started_at),
-            finished_at: timestamp(run.finished_at),
-            decided_by: run.decided_by.clone(),
-        }
-    }
-}
-
-impl From<pb::Run> for Run {
-    fn from(run: pb::Run) -> Self {
-        Run {
-            check: run.check,
-            // A state from a later version holds the pod.
-            state: word("RunState", run.state).parse().unwrap_or(RunState::Error),
-            role: word("RunRole", run.role).parse().unwrap_or(RunRole::Required),
-            message: run.message,
-            generation: run.generation,
-            attempts: run.attempts,
-            failures: run.failures,
-            consecutive_passes: run.consecutive_passes,
-            started_at: time(run.started_at),
-            finished_at: time(run.finished_at),
-            decided_by: run.decided_by,
-        }
-    }
-}
-
-impl From<&Revision> for pb::Revision {
-    fn from(revision: &Revision) -> Self {
-        let Identity { namespace, workload, version, images } = revision.identity.clone();
-        pb::Revision {
-            id: revision.id.clone(),
-            namespace,
-            workload,
-            version,
-            images,
-            created_at: timestamp(revision.created_at),
-            released_at: timestamp(revision.released_at),
-            revocations: revision.revocations,
-            runs: revision.runs.values().map(pb::Run::from).collect(),
-            traceparent: revision.traceparent.clone(),
-        }
-    }
-}
-
-impl From<pb::Revision> for Revision {
-    fn from(revision: pb::Revision) -> Self {
-        let pb::Revision { namespace, workload, version, images, .. } = revision;
-        Revision {
-            id: revision.id,
-            identity: Identity { namespace, workload, version, images },
-            traceparent: revision.traceparent,
-            created_at: time(revision.created_at).unwrap_or_default(),
-            released_at: time(revision.released_at),
-            revocations: revision.revocations,
-            runs: revision.runs.into_iter().map(|run| (run.check.clone(), run.into())).collect(),
-        }
     }
 }
 

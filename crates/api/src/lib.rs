@@ -7,6 +7,7 @@ pub mod mirror;
 #[cfg(test)]
 #[path = "../../core/tests/parsers/property.rs"]
 mod property;
+mod records;
 pub mod tls;
 pub mod trace;
 
@@ -20,4 +21,5 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 
 /// The largest request that the server reads.
 pub const MAX_REQUEST_BYTES: usize = 8 << 20;
+pub const MAX_PREFLIGHT_OBJECTS: usize = 1000;
 pub const MAX_REPORTS_PER_CALL: usize = 500;

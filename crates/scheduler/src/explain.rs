@@ -1,21 +1,25 @@
 //! `slipway explain pod`, as far as the gate is concerned.
 
-use slipway_agent::{Agent, Request, View};
+use slipway_agent::View;
 use slipway_api::convert::timestamp;
-use slipway_api::pb::{self, Finding, agent_request, question::Question};
+use slipway_api::pb::{self, Finding};
+use slipway_core::cluster::{Cluster, Pod};
 use slipway_core::gate::{GATE, Hold, RESERVED_NODE, RunRole, Verdict};
 use tonic::Status;
 
-pub fn answer(agent: &Agent, request: Request) {
-    match request.body.clone() {
-        Some(agent_request::Request::Question(pb::Question {
-            question: Some(Question::ExplainPod(pod)),
-        })) => request.reply(agent.view(|view| explain(view, &pod))),
-        _ => request.decline(),
-    }
+/// A StatefulSet replaces no pod that has yet to become Ready, even after `rollout undo`.
+pub fn advice_for_outdated_pod(cluster: &Cluster, pod: &Pod) -> Option<String> {
+    let owner = pod.owner.as_ref().filter(|owner| &*owner.kind == "StatefulSet")?;
+    let wanted = cluster.controllers.get(&owner.uid)?.update_revision.as_deref()?;
+    (pod.template_hash()? != wanted).then(|| {
+        format!(
+            "its StatefulSet has moved to another template and waits for this pod, so delete it: `kubectl delete pod {} -n {}`",
+            pod.name, pod.namespace
+        )
+    })
 }
 
-fn explain(view: &View<'_>, named: &pb::ExplainPod) -> Result<pb::Answer, Status> {
+pub fn explain(view: &View<'_>, named: &pb::ExplainPod) -> Result<pb::Answer, Status> {
     let pod = view.pod(named)?;
     let assessment = view.judge.assess(pod);
     let mut findings: Vec<_> =
@@ -49,12 +53,20 @@ fn explain(view: &View<'_>, named: &pb::ExplainPod) -> Result<pb::Answer, Status
             .map(|gate| Finding::new(gate, "another controller's gate also holds the pod")),
     );
 
+    if let Some(unread) = &assessment.lineage.unread_owner {
+        findings.push(Finding::new("owner", unread));
+    }
+
+    let advice = advice_for_outdated_pod(view.cluster, pod);
     let remedy =
         |verb: &str, check: &str| format!("`slipway {verb} {check} --revision {}`", assessment.revision_id);
     let (state, summary) = match (&pod.node, &assessment.verdict) {
         (Some(node), _) => ("Placed", format!("The pod is on the node {node}.")),
         (None, Verdict::Held(_)) if !view.judge.can_hold(pod) => {
             ("Unenforced", "The pod has checks outstanding, and neither hold can reach it.".to_owned())
+        }
+        (None, Verdict::Held(hold)) if advice.is_some() => {
+            ("Held", format!("The pod is held ({hold}), but {}.", advice.unwrap_or_default()))
         }
         (None, Verdict::Held(hold @ Hold::Failed { check, .. })) => (
             "Held",
@@ -78,9 +90,10 @@ fn explain(view: &View<'_>, named: &pb::ExplainPod) -> Result<pb::Answer, Status
         (None, _) => ("Free", "No check holds the pod.".to_owned()),
     };
     let interval = |name, start, end| pb::Interval { name, start: timestamp(start), end: timestamp(end) };
-    let hold = revision
-        .filter(|_| !assessment.required().is_empty())
-        .map(|revision| interval("hold".into(), Some(revision.created_at), revision.released_at));
+    let hold = revision.filter(|_| !assessment.required().is_empty()).map(|revision| {
+        let end = if assessment.hold().is_some() { None } else { revision.released_at };
+        interval("hold".into(), Some(revision.created_at), end)
+    });
     let runs = revision
         .iter()
         .flat_map(|revision| revision.runs.values())

@@ -2,7 +2,7 @@
 
 use std::cell::LazyCell;
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,22 +12,22 @@ use serde_json::{Value, json};
 use slipway_agent::kubernetes::{explain, has_code};
 use slipway_agent::{Agent, Subject, View};
 use slipway_api::pb;
-use slipway_core::cluster::{Condition, Name, Needs, Pod};
+use slipway_core::cluster::{Condition, Name, Pod};
 use slipway_core::fit::Board;
-use slipway_core::gate::{Assessment, CONDITION, GATE, Hold, RESERVED_NODE, Verdict};
+use slipway_core::gate::{Assessment, Assessor, CONDITION, GATE, Hold, RESERVED_NODE, Survey, Verdict};
 use slipway_core::text::{printable, shorten};
 use slipway_core::time::{Timestamp, Wake, after, rfc3339};
 use tokio::task::JoinSet;
 
-use crate::assessor::{Assessor, record_release, traced};
-use crate::runs::{Wanted, WantedRevisions};
+use crate::explain::advice_for_outdated_pod;
+use crate::outlook::Outlooks;
+use crate::release::{record_release, traced};
 
 const MAX_WRITES: usize = 32;
 /// A pod is written to at most this often, unless it changes or may start.
 const REWRITE_PAUSE: Duration = Duration::from_secs(2);
 /// How long pods that are starting may put off the writes to those that have started.
 const RUSH: Duration = Duration::from_secs(5);
-const OUTLOOK_TTL: Duration = Duration::from_secs(10);
 
 enum Write {
     Ungate,
@@ -38,7 +38,8 @@ enum Write {
 pub struct Waiting {
     pub total: u32,
     pub by_gate: BTreeMap<String, u32>,
-    pub wanted: WantedRevisions,
+    /// One of them needs a check that the last survey did not start.
+    pub needs_survey: bool,
 }
 
 pub struct Sweeper {
@@ -53,7 +54,9 @@ pub struct Sweeper {
     starting_since: Option<Timestamp>,
     /// The version of each pod that was last written to, and when.
     written: HashMap<Name, (String, Instant)>,
-    outlooks: HashMap<Arc<Needs>, (Option<String>, Instant)>,
+    outlooks: Outlooks,
+    /// The holds that a workload has had an Event for: its UID, the revision and the reason.
+    announced: HashSet<(Name, String, &'static str)>,
 }
 
 impl Sweeper {
@@ -66,7 +69,8 @@ impl Sweeper {
             has_failed: false,
             starting_since: None,
             written: HashMap::new(),
-            outlooks: HashMap::new(),
+            outlooks: Outlooks::default(),
+            announced: HashSet::new(),
         }
     }
 
@@ -86,9 +90,16 @@ impl Sweeper {
         }
     }
 
-    pub fn sweep(&mut self, view: &View<'_>, assessor: &mut Assessor<'_>, wake: &mut Wake) -> Waiting {
+    pub fn sweep<'a>(
+        &mut self,
+        view: &View<'a>,
+        assessor: &mut Assessor<'a>,
+        survey: &Survey,
+        wake: &mut Wake,
+    ) -> Waiting {
         self.written.retain(|_, (_, at)| at.elapsed() < REWRITE_PAUSE);
-        self.outlooks.retain(|_, (_, at)| at.elapsed() < OUTLOOK_TTL);
+        self.outlooks.drop_expired();
+        let earlier = std::mem::take(&mut self.announced);
         let board = LazyCell::new(|| Board::new(view.cluster));
         let (mut waiting, mut writes, mut are_starting) = (Waiting::default(), Vec::new(), false);
         for pod in view.cluster.pods.values().filter(|pod| pod.deleted.is_none()) {
@@ -111,10 +122,10 @@ impl Sweeper {
                 continue;
             }
             let assessment = assessor.assess(pod);
-            Wanted::note(&mut waiting.wanted, &assessment, Wanted::before_start);
+            waiting.needs_survey |= !survey.provides_for(&assessment);
             let Some(hold) = assessment.hold() else {
                 if assessment.verdict == Verdict::Passed {
-                    record_release(&self.agent, &view.judge, &assessment, false);
+                    record_release(&self.agent, &view.judge, pod, &assessment);
                 }
                 are_starting |= !pod.unschedulable;
                 // A pod that is about to be bound is left alone: a write would make that bind conflict.
@@ -129,14 +140,10 @@ impl Sweeper {
             };
             waiting.total += 1;
             assessment.gates.iter().for_each(|gate| *waiting.by_gate.entry(gate.clone()).or_default() += 1);
-            let outlook = is_gated.then(|| {
-                self.outlooks
-                    .entry(pod.needs.clone())
-                    .or_insert_with(|| (crate::outlook::obstacle(view, &board, pod), Instant::now()))
-                    .0
-                    .clone()
-            });
-            let condition = Some(self.condition(view, &assessment, hold, outlook.flatten()))
+            let advice = advice_for_outdated_pod(view.cluster, pod);
+            self.announce(&earlier, &assessment, hold);
+            let outlook = if is_gated { self.outlooks.obstacle(view, &board, pod) } else { None };
+            let condition = Some(self.condition(view, &assessment, hold, advice.or(outlook)))
                 .filter(|wanted| pod.checks_condition.as_deref() != Some(wanted));
             let drop_reservation = has_reservation
                 && (pod.unschedulable
@@ -157,32 +164,43 @@ impl Sweeper {
         waiting
     }
 
+    /// People look at a Deployment's Events before they look at its pods'.
+    fn announce(
+        &mut self,
+        earlier: &HashSet<(Name, String, &'static str)>,
+        assessment: &Assessment,
+        hold: &Hold,
+    ) {
+        let Some(owner) = &assessment.lineage.top_owner else { return };
+        let key = (owner.uid.clone(), assessment.revision_id.clone(), hold.reason());
+        let is_new = !earlier.contains(&key);
+        if self.announced.insert(key) && is_new {
+            let identity = &assessment.lineage.identity;
+            let message = format!("pods of version {} are held: {}", identity.version, in_short(hold));
+            let subject = Subject::owner(&identity.namespace, owner);
+            self.agent.event(subject, hold.reason() != Hold::RUNNING, hold.reason(), &message);
+        }
+    }
+
     fn condition(
         &self,
         view: &View<'_>,
         assessment: &Assessment,
         hold: &Hold,
-        outlook: Option<String>,
+        remark: Option<String>,
     ) -> Condition {
         if let Some(revision) = view.desired.revisions.get(&assessment.revision_id) {
-            let why = match hold {
-                Hold::Waiting(checks) => format!(
-                    "waiting for {}",
-                    checks.iter().map(|(check, _)| check.as_str()).collect::<Vec<_>>().join(", ")
-                ),
-                other => other.to_string(),
-            };
             let decision = slipway_agent::decision(
                 format!("revision/{}", revision.id),
                 "Hold",
-                format!("{}: {why}", revision.identity),
+                format!("{}: {}", revision.identity, in_short(hold)),
             );
             self.agent.decide(pb::Decision { trace_id: revision.trace_id(), ..decision });
         }
         let cut_off = (!self.agent.is_connected())
             .then(|| "no result can be recorded until the agent follows the Slipway server again".to_owned());
         let message =
-            [hold.to_string()].into_iter().chain(cut_off).chain(outlook).collect::<Vec<_>>().join("; ");
+            [hold.to_string()].into_iter().chain(cut_off).chain(remark).collect::<Vec<_>>().join("; ");
         Condition {
             holds: false,
             reason: hold.reason().to_owned(),
@@ -214,6 +232,17 @@ impl Sweeper {
                 _ => true,
             }
         });
+    }
+}
+
+/// Without what each check saw last, which keeps changing.
+fn in_short(hold: &Hold) -> String {
+    match hold {
+        Hold::Waiting(checks) => {
+            let names: Vec<&str> = checks.iter().map(|(check, _)| check.as_str()).collect();
+            format!("waiting for {}", names.join(", "))
+        }
+        other => other.to_string(),
     }
 }
 

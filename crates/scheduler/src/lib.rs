@@ -1,17 +1,20 @@
 //! The scheduler agent. Every replica answers the webhook and the extender, and binds on a recorded
 //! pass. The leader runs the checks, removes gates and reports.
 
-mod assessor;
 pub mod bypass;
 mod checks;
 mod explain;
 mod extender;
 mod held;
+mod metrics;
 mod outcomes;
 mod outlook;
 mod permit;
-mod running;
+mod preflight;
+mod release;
+mod report;
 mod runs;
+mod surveys;
 mod webhook;
 
 use std::net::SocketAddr;
@@ -19,17 +22,18 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use slipway_agent::index::Table;
-use slipway_agent::{Agent, rest_after, sleep_until};
+use slipway_agent::{Agent, Request, rest_after, sleep_until};
+use slipway_api::pb::{self, agent_request, question::Question};
 use slipway_api::tls::{self, KeyFiles};
+use slipway_core::gate::Assessor;
 use slipway_core::time::Wake;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
+
+use crate::metrics::Metrics;
+use crate::preflight::Preflights;
 
 pub struct Options {
     pub extender: Option<SocketAddr>,
@@ -38,16 +42,6 @@ pub struct Options {
     pub bind_timeout: Duration,
     /// A pod that has been held for longer than this keeps no room on a node.
     pub reservation_limit: Duration,
-}
-
-type ByGate = Family<[(&'static str, String); 1], Gauge>;
-
-struct Metrics {
-    hold_seconds: Histogram,
-    deployments: Family<[(&'static str, &'static str); 1], Counter>,
-    held_pods: Gauge,
-    unenforced_namespaces: ByGate,
-    unchecked_pods: ByGate,
 }
 
 pub fn start(
@@ -64,31 +58,7 @@ pub fn start(
         .as_ref()
         .map(|(address, keys)| tls::acceptor(keys.clone(), b"http/1.1").map(|acceptor| (*address, acceptor)))
         .transpose()?;
-    let (held_pods, deployments, unenforced_namespaces, unchecked_pods) = Default::default();
-    let metrics = Metrics {
-        hold_seconds: Histogram::new(exponential_buckets(0.5, 3.0, 10)),
-        held_pods,
-        deployments,
-        unenforced_namespaces,
-        unchecked_pods,
-    };
-    registry.register(
-        "gate_hold_seconds",
-        "From a revision's first pod to its release",
-        metrics.hold_seconds.clone(),
-    );
-    registry.register("gate_deployments", "Revisions, by how their hold ended", metrics.deployments.clone());
-    registry.register("gate_held_pods", "Pods that are being held", metrics.held_pods.clone());
-    registry.register(
-        "gate_unenforced_namespaces",
-        "Namespaces in which a Gate cannot hold pods",
-        metrics.unenforced_namespaces.clone(),
-    );
-    registry.register(
-        "gate_unchecked_pods",
-        "Covered pods that run without a pass",
-        metrics.unchecked_pods.clone(),
-    );
+    let metrics = Metrics::new(registry);
 
     Ok(async move {
         let listen = async |address| {
@@ -120,18 +90,23 @@ pub fn start(
 async fn lead(agent: &Arc<Agent>, metrics: &Metrics, reservation_limit: Duration) -> anyhow::Result<()> {
     let mut changes = agent.changes.subscribe();
     let mut held = held::Sweeper::new(agent.clone(), reservation_limit);
-    let mut running = running::Sweeper::default();
+    let mut surveys = surveys::Surveys::default();
+    let mut reporter = report::Reporter::new(agent, metrics);
     let mut outcomes = outcomes::Outcomes::default();
+    let mut preflights = Preflights::default();
     let mut bypass = None;
     let mut runs = runs::Supervisor::new(agent.clone());
     loop {
         let (mut wake, began) = (Wake::default(), Instant::now());
         agent.view(|view| {
-            let mut assessor = assessor::Assessor::new(view.judge);
-            let waiting = held.sweep(view, &mut assessor, &mut wake);
-            running.sweep(agent, view, &mut assessor, &mut wake);
-            runs.supervise(view, waiting.wanted.iter().chain(&running.wanted), &mut wake);
-            running.report(agent, view, &waiting.by_gate, metrics);
+            let mut assessor = Assessor::new(view.judge);
+            let waiting = held.sweep(view, &mut assessor, &surveys.latest, &mut wake);
+            if waiting.needs_survey || surveys.is_due(view, &mut wake) {
+                surveys.take(agent, view, &mut assessor, &mut preflights);
+                reporter.report(view, &surveys.latest.findings, &waiting.by_gate);
+            }
+            wake.merge(surveys.latest.wake);
+            runs.supervise(view, &surveys.latest.usage, &mut wake);
             outcomes.sweep(view, metrics);
             if bypass.as_ref() != view.bypass {
                 bypass = view.bypass.cloned();
@@ -144,7 +119,23 @@ async fn lead(agent: &Arc<Agent>, metrics: &Metrics, reservation_limit: Duration
             _ = async { rest.await; changes.changed().await } => {}
             () = sleep_until(wake) => {}
             () = held.write() => {}
-            request = agent.request() => explain::answer(agent, request),
+            request = agent.request() => answer(agent, request, &mut preflights),
         }
+    }
+}
+
+fn answer(agent: &Agent, request: Request, preflights: &mut Preflights) {
+    match &request.body {
+        Some(agent_request::Request::Question(pb::Question {
+            question: Some(Question::ExplainPod(pod)),
+        })) => {
+            let answer = agent.view(|view| explain::explain(view, pod));
+            request.reply(answer);
+        }
+        Some(agent_request::Request::Preflight(preflight)) => {
+            let response = agent.view(|view| preflights.answer(view, preflight));
+            request.reply_to_preflight(response);
+        }
+        _ => request.decline(),
     }
 }

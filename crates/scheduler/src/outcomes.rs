@@ -7,7 +7,7 @@ use slipway_api::trace::{Context, Span};
 use slipway_core::gate::{Revision, RunRole, RunState};
 use slipway_core::time::elapsed;
 
-use crate::Metrics;
+use crate::metrics::Metrics;
 
 #[derive(Default)]
 pub struct Outcomes {

@@ -1,14 +1,55 @@
 //! Whether a gated pod would find a node. No scheduler looks at it until its gate has gone.
 
+use std::cell::LazyCell;
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use slipway_agent::View;
 use slipway_api::json::word;
 use slipway_api::pb::{self, status::Detail};
-use slipway_core::cluster::{Node, Pod};
+use slipway_core::cluster::{Name, Needs, Node, Pod};
 use slipway_core::fit::{Board, Probe, Slot};
+use slipway_core::schema::Labels;
 use slipway_core::spec::Kind;
 use slipway_core::taint::Taint;
+
+const LIFETIME: Duration = Duration::from_secs(10);
+
+/// All that `fit` reads of a pod. Its namespace and labels decide which affinity terms apply.
+#[derive(PartialEq, Eq, Hash)]
+struct Key {
+    needs: Arc<Needs>,
+    claims: Vec<Name>,
+    namespace: Name,
+    labels: Arc<Labels>,
+}
+
+/// Answers that are kept for a while, since each takes a look at every node.
+#[derive(Default)]
+pub struct Outlooks(HashMap<Key, (Option<String>, Instant)>);
+
+impl Outlooks {
+    pub fn drop_expired(&mut self) {
+        self.0.retain(|_, (_, at)| at.elapsed() < LIFETIME);
+    }
+
+    pub fn obstacle<'c>(
+        &mut self,
+        view: &View<'_>,
+        board: &LazyCell<Board<'c>, impl FnOnce() -> Board<'c>>,
+        pod: &Arc<Pod>,
+    ) -> Option<String> {
+        let key = Key {
+            needs: pod.needs.clone(),
+            claims: pod.claims.clone(),
+            namespace: pod.namespace.clone(),
+            labels: pod.labels.clone(),
+        };
+        let (found, _) = self.0.entry(key).or_insert_with(|| (obstacle(view, board, pod), Instant::now()));
+        found.clone()
+    }
+}
 
 fn new_node(shape: &pb::NodeShape) -> Slot {
     let taint = |taint: &pb::Taint| {
@@ -24,7 +65,7 @@ fn new_node(shape: &pb::NodeShape) -> Slot {
 }
 
 /// Why no node and no group could take the pod, if none could.
-pub fn obstacle(view: &View<'_>, board: &Board<'_>, pod: &Arc<Pod>) -> Option<String> {
+fn obstacle(view: &View<'_>, board: &Board<'_>, pod: &Arc<Pod>) -> Option<String> {
     let probe = Probe::new(board, pod);
     if pod.needs.unmodelled.is_some() || board.slots().iter().any(|slot| probe.fits(slot)) {
         return None;

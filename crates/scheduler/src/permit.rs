@@ -15,12 +15,12 @@ use slipway_agent::{Agent, View, rest_after, sleep_until};
 use slipway_core::cluster::{Name, Pod};
 use slipway_core::fit::{Board, Misfit, Probe};
 use slipway_core::fleet::taints::is_departing;
-use slipway_core::gate::{Hold, RESERVED_NODE, Verdict};
+use slipway_core::gate::{Assessor, Hold, RESERVED_NODE, Verdict};
 use slipway_core::time::{Wake, after, show};
 use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::time::{Instant, timeout_at};
 
-use crate::assessor::{Assessor, record_release, traced};
+use crate::release::{record_release, traced};
 
 /// A pod that the scheduler knows and our index does not is waited for this long.
 const INDEX_LAG: Duration = Duration::from_secs(5);
@@ -259,7 +259,7 @@ impl Permits {
                             }
                             Ok(()) => {
                                 if *verdict == Verdict::Passed {
-                                    record_release(&self.agent, &view.judge, &assessment, false);
+                                    record_release(&self.agent, &view.judge, pod, &assessment);
                                 }
                                 call.tried = Some(pod.resource_version.clone());
                                 binding.insert(

@@ -4,72 +4,20 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use slipway_agent::{Agent, View};
 use slipway_api::pb::{self, report::Report};
 use slipway_api::trace::Span;
 use slipway_core::gate::attempt::{Outcome, blocker};
-use slipway_core::gate::{Assessment, Lineage, Revision, Run, RunRole, RunState, Verdict, momentary};
+use slipway_core::gate::{Lineage, Revision, Run, RunRole, RunState, Usage, momentary};
 use slipway_core::spec::CheckSpec;
 use slipway_core::time::{Timestamp, Wake, after, elapsed};
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::checks::{Attempt, Checker};
 
-/// A revision that has pods is reported this often, which keeps it from being pruned.
-const REFRESH: Duration = Duration::from_secs(600);
-
 const JOB_GRACE: Duration = Duration::from_secs(30);
-
-pub type WantedRevisions = BTreeMap<String, Wanted>;
-
-/// A revision that has pods, and the checks that should be running for it.
-pub struct Wanted {
-    lineage: Lineage,
-    checks: BTreeMap<String, RunRole>,
-    roles: Vec<RunRole>,
-}
-
-impl Wanted {
-    pub fn note(all: &mut WantedRevisions, assessment: &Assessment, activate: impl FnOnce(&mut Wanted)) {
-        if assessment.checks.is_empty() || assessment.revision_id.is_empty() {
-            return;
-        }
-        let is_released = assessment.verdict == Verdict::Released;
-        let new =
-            || Wanted { lineage: assessment.lineage.clone(), checks: BTreeMap::new(), roles: Vec::new() };
-        let wanted = all.entry(assessment.revision_id.clone()).or_insert_with(new);
-        for (check, &role) in
-            assessment.checks.iter().filter(|(_, role)| !is_released || **role != RunRole::Required)
-        {
-            wanted.checks.entry(check.clone()).and_modify(|known| *known = role.min(*known)).or_insert(role);
-        }
-        activate(wanted);
-    }
-
-    fn activate(&mut self, role: RunRole) {
-        if !self.roles.contains(&role) {
-            self.roles.push(role);
-        }
-    }
-
-    pub fn before_start(&mut self) {
-        self.activate(RunRole::Required);
-        self.activate(RunRole::Audit);
-    }
-
-    pub fn after_start(&mut self, is_ready: bool) {
-        self.activate(RunRole::Audit);
-        if is_ready {
-            self.activate(RunRole::Post);
-        }
-    }
-
-    fn active(&self) -> impl Iterator<Item = (&String, RunRole)> {
-        self.checks.iter().map(|(check, role)| (check, *role)).filter(|(_, role)| self.roles.contains(role))
-    }
-}
 
 /// A revision, a check, and the generation of its run.
 type RunKey = (String, String, u32);
@@ -80,7 +28,6 @@ pub struct Supervisor {
     tasks: JoinSet<()>,
     /// Each with whether it has its result, and only waits for that to be stored.
     active: HashMap<RunKey, (AbortHandle, Arc<AtomicBool>)>,
-    refreshed: HashMap<String, Instant>,
 }
 
 impl Supervisor {
@@ -90,64 +37,26 @@ impl Supervisor {
             agent,
             tasks: JoinSet::new(),
             active: HashMap::new(),
-            refreshed: HashMap::new(),
         }
     }
 
-    pub fn supervise<'w>(
-        &mut self,
-        view: &View<'_>,
-        wanted: impl Iterator<Item = (&'w String, &'w Wanted)>,
-        wake: &mut Wake,
-    ) {
+    pub fn supervise(&mut self, view: &View<'_>, usage: &BTreeMap<String, Usage>, wake: &mut Wake) {
         while self.tasks.try_join_next().is_some() {}
-        self.refreshed.retain(|_, at| at.elapsed() < REFRESH);
         let mut open = HashSet::new();
-        let mut unrecorded: BTreeMap<&String, Revision> = BTreeMap::new();
-        for (id, wanted) in wanted {
-            let stored = view.desired.revisions.get(id);
-            let is_recorded = |(check, role): (&String, RunRole)| {
-                stored.and_then(|stored| stored.runs.get(check)).is_some_and(|run| run.role <= role)
-            };
-            if stored.is_none() || !wanted.active().all(is_recorded) || !self.refreshed.contains_key(id) {
-                let identity = stored.map_or(&wanted.lineage.identity, |stored| &stored.identity);
-                let seen = unrecorded.entry(id).or_insert_with(|| {
-                    Revision::new(&self.agent.scope.cluster, identity.clone(), Timestamp::UNIX_EPOCH)
-                });
-                seen.traceparent = wanted.lineage.traceparent.clone().unwrap_or_default();
-                wanted.active().for_each(|(check, role)| seen.expect(check, role));
-            }
-            for (revision, run) in
-                wanted.active().filter_map(|(check, _)| Some((stored?, stored?.runs.get(check)?)))
-            {
+        for (id, usage) in usage {
+            let Some(revision) = view.desired.revisions.get(id) else { continue };
+            for run in usage.running.iter().filter_map(|check| revision.runs.get(check)) {
                 if run.state.is_open() {
                     let key = (id.clone(), run.check.clone(), run.generation);
-                    if self.active.get(&key).is_none_or(|(task, _)| task.is_finished()) {
-                        let task = Task {
-                            agent: self.agent.clone(),
-                            checker: self.checker.clone(),
-                            revision: id.clone(),
-                            lineage: wanted.lineage.clone(),
-                            run: run.clone(),
-                        };
-                        let has_result = Arc::new(AtomicBool::new(false));
-                        self.active.insert(
-                            key.clone(),
-                            (self.tasks.spawn(task.drive(has_result.clone())), has_result),
-                        );
-                    }
+                    self.keep_running(&key, run, &usage.lineage);
                     open.insert(key);
                 } else if run.state == RunState::Passed
                     && run.role == RunRole::Required
-                    && revision.released_at.is_none()
+                    && revision.still_needs(&run.check)
                 {
                     self.reopen_if_lapsed(view, revision, run, wake);
                 }
             }
-        }
-        for (id, seen) in unrecorded {
-            self.refreshed.insert(id.clone(), Instant::now());
-            self.agent.offer(format!("seen/{id}"), Report::Seen((&seen).into()));
         }
         // A result that waits for the server outlives its pods, or the next pod would have the check run again.
         let is_unstored = |(id, check, generation): &RunKey| {
@@ -159,6 +68,21 @@ impl Supervisor {
                 !(open.contains(key) || has_result.load(Relaxed) && is_unstored(key))
             })
             .for_each(|(_, (task, _))| task.abort());
+    }
+
+    fn keep_running(&mut self, key: &RunKey, run: &Run, lineage: &Lineage) {
+        if self.active.get(key).is_some_and(|(task, _)| !task.is_finished()) {
+            return;
+        }
+        let task = Task {
+            agent: self.agent.clone(),
+            checker: self.checker.clone(),
+            revision: key.0.clone(),
+            lineage: lineage.clone(),
+            run: run.clone(),
+        };
+        let has_result = Arc::new(AtomicBool::new(false));
+        self.active.insert(key.clone(), (self.tasks.spawn(task.drive(has_result.clone())), has_result));
     }
 
     /// A window that has closed, or a canary that has sickened, takes its pass back until the release.

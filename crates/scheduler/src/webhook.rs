@@ -1,4 +1,5 @@
-//! The admission webhook that adds the scheduling gate. It answers from memory: no writes, no server.
+//! The admission webhook. It adds the scheduling gate to new pods, and objects to updates that would get
+//! round a hold or turn one into an outage. It answers from memory: no writes, no server.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,13 +16,17 @@ use serde_json::{Value, json};
 use slipway_agent::Agent;
 use slipway_agent::wire::{self, Interner, Wire};
 use slipway_core::cluster::Pod;
-use slipway_core::gate::{GATE, Hold, lineage};
+use slipway_core::gate::{Blueprint, GATE, Hold, Objection, UnreadOwner, Update, lineage, pods_stopped};
+use slipway_core::text::{printable, shorten};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::server::TlsStream;
 
 /// A controller makes its first pod moments after it is made itself, often before our index has it.
 const OWNER_WAIT: Duration = Duration::from_secs(1);
+/// An API server may cut a longer one.
+const MAX_WARNING_CHARS: usize = 256;
+const UNSYNCED: &str = "the agent has no config or no view of the cluster yet";
 
 pub struct Listener(BoxStream<'static, TlsStream<TcpStream>>, SocketAddr);
 
@@ -52,32 +57,79 @@ pub fn routes(agent: Arc<Agent>) -> Router {
     Router::new().route("/mutate", post(mutate)).layer(DefaultBodyLimit::max(8 << 20)).with_state(agent)
 }
 
+enum Answer {
+    Allow,
+    Patch(Value),
+    Object(Objection),
+}
+
 async fn mutate(State(agent): State<Arc<Agent>>, Json(review): Json<Value>) -> Json<Value> {
     let request = &review["request"];
+    let answer = match (request["operation"].as_str(), request["kind"]["kind"].as_str()) {
+        (Some("CREATE"), Some("Pod")) => admit_pod(&agent, request).await,
+        (Some("UPDATE"), Some("Pod")) => admit_image_change(&agent, request),
+        (Some("UPDATE"), _) => Ok(admit_rollout(&agent, request)),
+        _ => Ok(Answer::Allow),
+    };
     let mut response = json!({"uid": request["uid"], "allowed": true});
-    match admit(&agent, request).await {
-        Ok(None) => {}
-        Ok(Some(patch)) => {
+    match answer {
+        Ok(Answer::Allow) => {}
+        Ok(Answer::Patch(patch)) => {
             response["patchType"] = "JSONPatch".into();
             response["patch"] = base64::prelude::BASE64_STANDARD.encode(patch.to_string()).into();
         }
-        Err(message) => {
-            response["allowed"] = false.into();
-            response["status"] = json!({"code": 403, "message": message});
+        Ok(Answer::Object(Objection::Warn(message))) => {
+            response["warnings"] = json!([shorten(&printable(&message), MAX_WARNING_CHARS)]);
         }
+        Ok(Answer::Object(objection)) => refuse(&mut response, &objection.to_string()),
+        Err(message) => refuse(&mut response, &message),
     }
     Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
 }
 
-/// The patch to apply, if any, or why the pod is refused.
-async fn admit(agent: &Agent, request: &Value) -> Result<Option<Value>, String> {
-    if request["operation"] != "CREATE" || request["kind"]["kind"] != "Pod" {
-        return Ok(None);
-    }
-    let mut pod = wire::Pod::deserialize(&request["object"])
+fn refuse(response: &mut Value, message: &str) {
+    response["allowed"] = false.into();
+    response["status"] = json!({"code": 403, "message": printable(message)});
+}
+
+/// The request's `object` or `oldObject`.
+fn read_pod(request: &Value, key: &str) -> Result<Pod, String> {
+    let mut pod = wire::Pod::deserialize(&request[key])
         .map_err(|error| format!("Slipway cannot read the pod: {error}"))?;
     pod.metadata.namespace = request["namespace"].as_str().unwrap_or_default().to_owned();
-    let mut pod = pod.reduce(&mut Interner::default());
+    Ok(pod.reduce(&mut Interner::default()))
+}
+
+fn admit_image_change(agent: &Agent, request: &Value) -> Result<Answer, String> {
+    let (before, after) = (read_pod(request, "oldObject")?, read_pod(request, "object")?);
+    if before.containers == after.containers {
+        return Ok(Answer::Allow);
+    }
+    if !agent.is_synced() {
+        return Err(format!("an image cannot be changed in place now: {UNSYNCED}"));
+    }
+    let objection = agent.view(|view| view.judge.object_to_image_change(&before, &after));
+    Ok(objection.map_or(Answer::Allow, Answer::Object))
+}
+
+/// Whatever cannot be told is allowed: its pods are judged when they are made.
+fn admit_rollout(agent: &Agent, request: &Value) -> Answer {
+    let (before, after) = (&request["oldObject"], &request["object"]);
+    let stops = pods_stopped(before, after);
+    if stops == 0 || !agent.is_synced() {
+        return Answer::Allow;
+    }
+    let controller = |object| match wire::blueprint(object, request["namespace"].as_str()?) {
+        Ok(Some(Blueprint::Controller(controller))) => Some(controller),
+        _ => None,
+    };
+    let (Some(before), Some(after)) = (controller(before), controller(after)) else { return Answer::Allow };
+    let objection = agent.view(|view| view.judge.object_to_update(&Update::new(before, after, stops)));
+    objection.map_or(Answer::Allow, Answer::Object)
+}
+
+async fn admit_pod(agent: &Agent, request: &Value) -> Result<Answer, String> {
+    let mut pod = read_pod(request, "object")?;
     let is_gated = pod.is_gated();
     // The permit hold needs no gate, and a static pod's mirror describes what already runs.
     let is_out_of_reach = agent.view(|view| {
@@ -88,7 +140,7 @@ async fn admit(agent: &Agent, request: &Value) -> Result<Option<Value>, String> 
         || (pod.is_mirror()
             && request["userInfo"]["username"].as_str().is_some_and(|user| user.starts_with("system:node:")))
     {
-        return Ok(None);
+        return Ok(Answer::Allow);
     }
     let operation = match pod.scheduling_gates.is_empty() {
         true => json!({"op": "add", "path": "/spec/schedulingGates", "value": [{"name": GATE}]}),
@@ -97,8 +149,8 @@ async fn admit(agent: &Agent, request: &Value) -> Result<Option<Value>, String> 
     // Judged as if it had the gate: this call proves that the namespace is labelled, even if our index lags.
     pod.scheduling_gates.push(GATE.to_owned());
     match (hold(agent, &pod).await, &pod.node) {
-        (None, _) => Ok(None),
-        (Some(_), None) => Ok(Some(json!([operation]))),
+        (None, _) => Ok(Answer::Allow),
+        (Some(_), None) => Ok(Answer::Patch(json!([operation]))),
         (Some(hold), Some(_)) => Err(format!(
             "a pod that sets nodeName cannot be held, and this one has checks outstanding: {hold}. Use a node selector or affinity in place of nodeName"
         )),
@@ -107,13 +159,15 @@ async fn admit(agent: &Agent, request: &Value) -> Result<Option<Value>, String> 
 
 async fn hold(agent: &Agent, pod: &Pod) -> Option<Hold> {
     if !agent.is_synced() {
-        return Some(Hold::Unknown("the agent has no config or no view of the cluster yet".into()));
+        return Some(Hold::Unknown(UNSYNCED.into()));
     }
-    tokio::time::timeout(
-        OWNER_WAIT,
-        agent.wait_until(|| agent.view(|view| lineage(pod, view.cluster).is_ok())),
-    )
-    .await
-    .ok();
+    if let Some(owner) = &pod.owner {
+        agent.follow_owner(owner);
+    }
+    let are_owners_known = || {
+        let found = agent.view(|view| lineage(pod, view.cluster));
+        found.is_ok_and(|lineage| !matches!(lineage.unread_owner, Some(UnreadOwner::Pending(_))))
+    };
+    tokio::time::timeout(OWNER_WAIT, agent.wait_until(are_owners_known)).await.ok();
     agent.view(|view| view.judge.assess(pod).hold().cloned())
 }

@@ -30,5 +30,6 @@ async fn sweep(app: &App, retention: Retention) -> Result<()> {
     app.store.compact(retention.changes).await?;
     app.store.prune_decisions(retention.decisions).await?;
     app.store.prune_agents().await?;
+    app.store.prune_early_verdicts(retention.runs).await?;
     app.store.prune_revisions(retention.runs).await
 }

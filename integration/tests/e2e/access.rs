@@ -16,7 +16,7 @@ use crate::store::{group, origin, report, revision};
 const READERS: &str = "admin viewer reporter";
 
 /// Every RPC, with the roles that may call it.
-const POLICY: [(&str, &str); 22] = [
+const POLICY: [(&str, &str); 25] = [
     ("Apply", "admin"),
     ("Get", READERS),
     ("List", READERS),
@@ -26,6 +26,9 @@ const POLICY: [(&str, &str); 22] = [
     ("Watch", READERS),
     ("ListRevisions", READERS),
     ("Decide", "admin reporter"),
+    ("RetryAll", "admin reporter"),
+    ("ListApprovals", READERS),
+    ("Preflight", "admin reporter"),
     ("ListClusters", READERS),
     ("ListAgents", READERS),
     ("ListDecisions", READERS),
@@ -69,6 +72,9 @@ async fn call(client: &Client, method: &str) -> Result<(), Status> {
         "Watch" => empty!(config.watch(WatchRequest)),
         "ListRevisions" => empty!(runs.list_revisions(ListRevisionsRequest)),
         "Decide" => empty!(runs.decide(DecideRequest)),
+        "RetryAll" => empty!(runs.retry_all(RetryAllRequest)),
+        "ListApprovals" => empty!(runs.list_approvals(ListApprovalsRequest)),
+        "Preflight" => empty!(runs.preflight(PreflightRequest)),
         "ListClusters" => empty!(fleet.list_clusters(ListClustersRequest)),
         "ListAgents" => empty!(fleet.list_agents(ListAgentsRequest)),
         "ListDecisions" => empty!(fleet.list_decisions(ListDecisionsRequest)),

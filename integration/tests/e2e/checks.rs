@@ -249,3 +249,62 @@ fn a_result_that_waits_for_the_server_is_not_earned_again_by_a_new_pod() {
     await_run(&sandbox, "once", "Failed", "HTTP 502");
     assert_eq!(*calls.lock(), 1);
 }
+
+#[test]
+fn a_job_runs_the_releases_own_image_and_fails_at_once_if_admission_refuses_its_pod() {
+    let (sandbox, _agent) = gated("");
+    let kubernetes = &sandbox.kubernetes;
+    let job = |container: &str| {
+        format!("job: {{template: {{spec: {{containers: [{{name: test, {container}}}]}}}}}}")
+    };
+    sandbox.apply(&[
+        spec(
+            "Check",
+            "migrate",
+            &job("image: '${image}', args: ['--to=${version}'], env: [{name: APP, value: '${workload}'}]"),
+        ),
+        spec(
+            "Check",
+            "root",
+            &format!(
+                "{}, attemptTimeout: 1h, timeout: 1h",
+                job("image: a, securityContext: {capabilities: {add: [NET_ADMIN]}}")
+            ),
+        ),
+        spec("Gate", "shop", "namespaces: [shop], checks: [migrate]"),
+    ]);
+    let containers =
+        json!({"containers": [{"name": "proxy", "image": "proxy:9"}, {"name": "app", "image": "exits-0:7"}]});
+    let names_its_container = json!({"metadata": {"annotations": {"keptn.sh/container": "app"}}});
+    kubernetes.create(merged(pod("shop", "web", "10m", containers), names_its_container));
+    kubernetes.await_running("web", 1);
+    let container =
+        kubernetes.list("Job", "shop", "")[0]["spec"]["template"]["spec"]["containers"][0].clone();
+    let last_variable = container["env"].as_array().unwrap().last().unwrap();
+    assert_eq!(
+        [&container["image"], &container["args"][0], &last_variable["value"]],
+        ["exits-0:7", "--to=7", "web"]
+    );
+
+    let baseline = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "baseline"}}});
+    kubernetes.patch("Namespace", "webhook-test", baseline);
+    ask(&sandbox, "careful", "root", "1");
+    await_run(&sandbox, "root", "Error", "violates PodSecurity");
+    until("the Job has gone", || kubernetes.list("Job", "webhook-test", "").is_empty());
+}
+
+#[test]
+fn an_http_check_reads_no_more_of_a_body_than_it_needs() {
+    let (sandbox, _agent) = gated("");
+    let endless = async || {
+        let first = futures::stream::iter([Ok::<_, std::io::Error>("data: ready")]);
+        axum::body::Body::from_stream(futures::StreamExt::chain(first, futures::stream::pending()))
+    };
+    let (_server, url) = Task::serve(axum::Router::new().fallback(endless));
+    sandbox.apply(&[
+        spec("Check", "status", &format!("http: {{url: '{url}'}}, retries: 0")),
+        spec("Check", "text", &format!("http: {{url: '{url}', expectBody: ready}}, retries: 0")),
+    ]);
+    ask(&sandbox, "web", "status,text", "1");
+    sandbox.server.cli("wait -n webhook-test --workload web --version 1").ok();
+}

@@ -252,12 +252,7 @@ fn running_revisions_are_adopted_audits_hold_nothing_and_gaps_are_named() {
             .all(|name| agent.metrics().contains(&format!("slipway_gate_{name}{{gate=\"late\"}} 1")))
     });
 
-    // The pod is older than the Gate, and its new image is not.
     sandbox.await_output("get runs --workload hermit", "Adopted");
-    let mut containers = kubernetes.get("Pod", "old/hermit")["spec"]["containers"].take();
-    containers[0]["image"] = "hermit:2".into();
-    kubernetes.patch("Pod", "old/hermit", json!({"spec": {"containers": containers}}));
-    sandbox.await_output("status", "2 pods ran unchecked: old/hermit");
 
     kubernetes.create(merged(
         deployment("trial", "audited", 1, "10m", json!({})),
@@ -281,4 +276,30 @@ fn running_revisions_are_adopted_audits_hold_nothing_and_gaps_are_named() {
     sandbox.apply(&[spec("Check", "webhook-test.smoke", "window: {}")]);
     kubernetes.await_running("migrated", 1);
     sandbox.server.cli("wait -n webhook-test --workload cart --version 7").ok();
+}
+
+#[test]
+fn a_held_pod_is_told_of_its_own_obstacle_and_a_missing_check_is_an_alert() {
+    let (sandbox, agent) = gated("");
+    let kubernetes = &sandbox.kubernetes;
+    let claiming = json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]});
+    let elsewhere = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "disk", "operator": "Exists"}]}]}});
+    let size = json!({"storage": "1Gi"});
+    let volume = json!({"capacity": size, "accessModes": ["ReadWriteOnce"], "local": {"path": "/data"}, "nodeAffinity": elsewhere});
+    kubernetes.create(json!({"kind": "PersistentVolume", "metadata": {"name": "far"}, "spec": volume}));
+    let claim =
+        json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": size}, "volumeName": "far"});
+    kubernetes.create(json!({"kind": "PersistentVolumeClaim", "metadata": {"name": "data", "namespace": "shop"}, "spec": claim}));
+    let alike = json!({"metadata": {"labels": {"app": "web"}}});
+    kubernetes.create(merged(pod("shop", "stuck", "10m", claiming), alike.clone()));
+    kubernetes.await_held("web", 1, "no node or group could take this pod");
+
+    let names_a_typo = json!({"metadata": {"annotations": {"slipway.dev/checks": "sing-off"}}});
+    kubernetes.create(merged(merged(pod("shop", "plain", "10m", json!({})), alike), names_a_typo));
+    let message =
+        || condition(&kubernetes.get("Pod", "shop/plain"), "slipway.dev/ChecksPassed")["message"].clone();
+    let first = slipway_integration::eventually("it is judged", message, Json::is_string);
+    assert!(!first.to_string().contains("no node"), "{first}");
+    sandbox.await_output("status", "it names a Check that does not exist: sing-off (pods: plain)");
+    until("a metric says so", || agent.metrics().contains("slipway_gate_missing_checks 1"));
 }

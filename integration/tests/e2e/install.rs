@@ -114,7 +114,9 @@ fn the_charts_install_guard_the_gate_can_be_bypassed_with_everything_dead_and_un
             ),
         );
         let mut webhooks = kubernetes.get("MutatingWebhookConfiguration", "slipway")["webhooks"].take();
-        webhooks[0]["clientConfig"]["service"]["port"] = port.into();
+        for webhook in webhooks.as_array_mut().unwrap() {
+            webhook["clientConfig"]["service"]["port"] = port.into();
+        }
         kubernetes.patch("MutatingWebhookConfiguration", "slipway", json!({"webhooks": webhooks}));
     };
     lead_here();

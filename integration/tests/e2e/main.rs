@@ -13,9 +13,12 @@ mod drain;
 mod fit;
 mod gate;
 mod install;
+mod releases;
+mod rollouts;
 mod scale_up;
 mod store;
 mod together;
+mod verdicts;
 
 use std::sync::Arc;
 

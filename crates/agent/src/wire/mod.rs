@@ -2,14 +2,17 @@
 
 mod controller;
 mod interner;
+mod manifest;
 mod node;
 mod pod;
 #[cfg(test)]
 mod properties;
 mod storage;
+mod template;
 
-pub use controller::{Budget, Controller, ControllerRevision, DaemonSet};
+pub use controller::{Budget, Controller, ControllerRevision, CustomOwner, DaemonSet, PinnedTemplate};
 pub use interner::Interner;
+pub use manifest::blueprint;
 pub use node::{Namespace, Node};
 pub use pod::Pod;
 pub use storage::{Attachment, Claim, CsiNode, StorageClass, Volume};
@@ -48,6 +51,13 @@ lenient! {
         owner_references: Vec<Owner>,
         creation_timestamp: Option<Timestamp>,
         deletion_timestamp: Option<Timestamp>,
+        managed_fields: Vec<Manager>,
+    }
+
+    struct Manager {
+        time: Option<Timestamp>,
+        subresource: String,
+        fields_v1: Option<Box<RawValue>>,
     }
 
     struct Owner {
@@ -80,6 +90,22 @@ lenient! {
 }
 
 impl Meta {
+    /// For each client that set a field of this name: when it last changed any of its fields.
+    fn writes_of(&self, field: &str) -> impl Iterator<Item = Timestamp> {
+        let key = format!("\"f:{field}\"");
+        let has_field = move |manager: &&Manager| {
+            manager.subresource.is_empty()
+                && manager.fields_v1.as_ref().is_some_and(|set| set.get().contains(&key))
+        };
+        self.managed_fields.iter().filter(has_field).filter_map(|manager| manager.time)
+    }
+
+    /// A time since which the object's containers, or its template's, have not changed.
+    fn containers_written(&self) -> Timestamp {
+        let writes = self.writes_of("containers").chain(self.writes_of("initContainers"));
+        writes.chain(self.creation_timestamp).max().unwrap_or_default()
+    }
+
     fn owner(&self) -> Option<OwnerRef> {
         let Owner { api_version, kind, name, uid, .. } =
             self.owner_references.iter().find(|owner| owner.controller)?.clone();
@@ -137,6 +163,14 @@ pub trait Wire: DeserializeOwned + Clone + Debug + Send + 'static {
 
     /// The key, where the reduced object holds it too, so that it is in memory once.
     fn own_key(_reduced: &Self::Reduced) -> Option<Name> {
+        None
+    }
+
+    /// The items of a list do not say what they are.
+    fn set_kind(&mut self, _resource: &ApiResource) {}
+
+    /// Its controlling owner, for the kinds whose owners may name checks.
+    fn owner(_reduced: &Self::Reduced) -> Option<&OwnerRef> {
         None
     }
 

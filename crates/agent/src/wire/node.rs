@@ -5,7 +5,6 @@ use slipway_core::cluster as model;
 use slipway_core::gate::NAMESPACE_LABEL;
 use slipway_core::schema::Labels;
 use slipway_core::taint::Taint;
-use slipway_core::time::Timestamp;
 
 use super::{Condition, Interner, Meta, Wire, lenient, ours};
 
@@ -79,24 +78,9 @@ impl Wire for Node {
     }
 }
 
-/// The whole metadata is read a second time, since only here do the managed fields matter.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "Json")]
-pub struct Namespace {
-    metadata: Meta,
-    gate_label_written: Option<Timestamp>,
-}
-
-impl TryFrom<Json> for Namespace {
-    type Error = serde_json::Error;
-
-    fn try_from(json: Json) -> Result<Self, Self::Error> {
-        let writers = json["metadata"]["managedFields"].as_array().into_iter().flatten();
-        let writers = writers.filter(|writer| {
-            !writer["fieldsV1"]["f:metadata"]["f:labels"][format!("f:{NAMESPACE_LABEL}")].is_null()
-        });
-        let gate_label_written = writers.filter_map(|writer| writer["time"].as_str()?.parse().ok()).min();
-        Ok(Namespace { metadata: Meta::deserialize(&json["metadata"])?, gate_label_written })
+lenient! {
+    pub struct Namespace {
+        metadata: Meta,
     }
 }
 
@@ -108,7 +92,11 @@ impl Wire for Namespace {
     }
 
     fn reduce(self, _: &mut Interner) -> model::Namespace {
-        model::Namespace { labels: self.metadata.labels, gate_label_written: self.gate_label_written }
+        model::Namespace {
+            gate_label_written: self.metadata.writes_of(NAMESPACE_LABEL).min(),
+            labels_written: self.metadata.writes_of("labels").max(),
+            labels: self.metadata.labels,
+        }
     }
 }
 

@@ -2,11 +2,12 @@ use std::time::Duration;
 
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use serde_json::Value as Json;
+use serde_json::value::RawValue;
+use serde_json::{Value as Json, json};
 use slipway_core::cluster::{
-    self as model, HostPort, Name, Needs, Phase, Resources, Spread, effective_requests, qualified,
+    self as model, HostPort, Name, Needs, OwnerRef, Phase, Resources, Spread, effective_requests, qualified,
 };
-use slipway_core::gate::CONDITION;
+use slipway_core::gate::{CONDITION, template_digest};
 use slipway_core::schema::Labels;
 use slipway_core::taint::Toleration;
 
@@ -49,6 +50,10 @@ lenient! {
         resources: Requirements,
         ports: Vec<Port>,
         restart_policy: String,
+        command: Option<Box<RawValue>>,
+        args: Option<Box<RawValue>>,
+        env: Option<Box<RawValue>>,
+        env_from: Option<Box<RawValue>>,
     }
 
     struct Requirements {
@@ -131,6 +136,13 @@ impl Pod {
         spec.resources.requests.keys().for_each(|name| requests.set(name, pod_level.get(name)));
         requests.add(&spec.overhead.iter().collect());
         Resources { pods: 1, ..requests }
+    }
+
+    /// Admission adds much to a pod's spec, so only what its containers run stands for a pod with no template.
+    fn containers_digest(&self) -> String {
+        let containers = self.spec.containers.iter().chain(&self.spec.init_containers);
+        let call = |c: &Container| json!({"command": c.command, "args": c.args, "env": c.env, "envFrom": c.env_from});
+        template_digest(&json!({"spec": {"containers": containers.map(call).collect::<Vec<_>>()}}))
     }
 
     fn host_ports(&self) -> Vec<HostPort> {
@@ -220,6 +232,10 @@ impl Wire for Pod {
         Some(pod.uid.clone())
     }
 
+    fn owner(pod: &model::Pod) -> Option<&OwnerRef> {
+        pod.owner.as_deref()
+    }
+
     fn began_to_wait(before: Option<&model::Pod>, now: &model::Pod) -> bool {
         let waits =
             |pod: &model::Pod| pod.is_waiting() && (pod.unschedulable || !pod.scheduling_gates.is_empty());
@@ -228,6 +244,9 @@ impl Wire for Pod {
 
     fn reduce(self, interner: &mut Interner) -> model::Pod {
         let (needs, owner) = (self.needs(), self.metadata.owner());
+        let has_template = owner.as_ref().is_some_and(OwnerRef::is_watched);
+        let containers_digest = (!has_template).then(|| interner.names.share(self.containers_digest()));
+        let containers_written = self.metadata.containers_written();
         let Pod { metadata, spec, status } = self;
         let condition = |name: &str| status.conditions.iter().find(|condition| condition.r#type == name);
         let claim = |volume: &Volume| {
@@ -262,6 +281,8 @@ impl Wire for Pod {
                     .map(|c| model::Container { name: c.name, image: c.image })
                     .collect::<Vec<_>>(),
             ),
+            containers_written,
+            containers_digest,
             needs: interner.needs.share(needs),
             scheduler: interner.names.share(spec.scheduler_name),
             scheduling_gates: spec.scheduling_gates.into_iter().map(|gate| gate.name).collect(),
@@ -270,6 +291,7 @@ impl Wire for Pod {
                 "Pending" | "" => Phase::Pending,
                 _ => Phase::Running,
             },
+            has_succeeded: status.phase == "Succeeded",
             ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
             unschedulable: condition("PodScheduled")
                 .is_some_and(|scheduled| scheduled.status == "False" && scheduled.reason == "Unschedulable"),

@@ -33,7 +33,8 @@ fn a_damaged_object_is_reduced_or_refused_without_failing_its_page() {
         macro_rules! each {
             ($($wire:ty),+) => { [$(reduce::<$wire>(json).err()),+] };
         }
-        let workloads = each!(Pod, Node, Namespace, Controller, DaemonSet, ControllerRevision, Budget);
+        let workloads =
+            each!(Pod, Node, Namespace, Controller, DaemonSet, PinnedTemplate, CustomOwner, Budget);
         Vec::from_iter(
             workloads.into_iter().chain(each!(Claim, Volume, StorageClass, CsiNode, Attachment)).flatten(),
         )

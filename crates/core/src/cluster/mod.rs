@@ -4,11 +4,13 @@ mod needs;
 mod pod;
 mod resources;
 mod storage;
+mod workload;
 
 pub use needs::*;
 pub use pod::*;
 pub use resources::*;
 pub use storage::*;
+pub use workload::*;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -37,8 +39,13 @@ pub struct Cluster {
     pub controllers: Table<Controller>,
     pub nodes: Table<Node>,
     pub namespaces: Table<Namespace>,
-    /// The container names of each ControllerRevision.
+    pub controller_revisions: Table<ControllerRevision>,
+    /// The container names of ControllerRevisions of which no more is known.
     pub pinned_templates: Table<Vec<String>>,
+    /// By UID, the custom resources of the kinds in `custom_kinds`.
+    pub custom_owners: Table<Controller>,
+    /// The kinds of custom resource that own pods or controllers. One that is left out is not looked at.
+    pub custom_kinds: BTreeMap<CustomKind, KindAccess>,
     pub budgets: Table<Budget>,
     pub claims: Table<Claim>,
     pub volumes: Table<Volume>,
@@ -49,15 +56,14 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// The containers of the immutable template from which a StatefulSet or DaemonSet made `pod`.
+    /// The immutable template from which a StatefulSet or DaemonSet made `pod`.
+    pub fn controller_revision(&self, pod: &Pod, owner: &OwnerRef) -> Option<&ControllerRevision> {
+        pinned(&self.controller_revisions, pod, owner)
+    }
+
+    /// That template's entry in `pinned_templates`.
     pub fn pinned_containers(&self, pod: &Pod, owner: &OwnerRef) -> Option<&[String]> {
-        let hash = pod.template_hash()?;
-        let prefix: String = owner.name.chars().take(223).collect();
-        let names = [hash.to_owned(), format!("{prefix}-{hash}")];
-        names
-            .iter()
-            .find_map(|name| self.pinned_templates.get(&qualified(&pod.namespace, name)))
-            .map(|names| names.as_slice())
+        pinned(&self.pinned_templates, pod, owner).map(Vec::as_slice)
     }
 
     pub fn pod_named(&self, namespace: &str, name: &str) -> Option<&Arc<Pod>> {
@@ -70,6 +76,14 @@ impl Cluster {
         nodes.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         nodes
     }
+}
+
+/// A StatefulSet labels its pods with a ControllerRevision's name, and a DaemonSet with the end of it.
+fn pinned<'a, T>(table: &'a Table<T>, pod: &Pod, owner: &OwnerRef) -> Option<&'a T> {
+    let hash = pod.template_hash()?;
+    let prefix: String = owner.name.chars().take(223).collect();
+    let names = [hash.to_owned(), format!("{prefix}-{hash}")];
+    names.iter().find_map(|name| table.get(&qualified(&pod.namespace, name))).map(|found| &**found)
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -122,6 +136,8 @@ pub struct Namespace {
     pub labels: Labels,
     /// When the label that turns the webhook on was last written.
     pub gate_label_written: Option<Timestamp>,
+    /// When any of its labels was.
+    pub labels_written: Option<Timestamp>,
 }
 
 /// A Deployment, ReplicaSet, ReplicationController, StatefulSet, DaemonSet, Job or CronJob.
@@ -143,6 +159,7 @@ pub struct Controller {
     pub current_revision: Option<String>,
     /// For a DaemonSet, the pod that it would put on a node.
     pub daemon: Option<Arc<Pod>>,
+    pub workload: Option<Arc<Workload>>,
 }
 
 /// A PodDisruptionBudget.

@@ -17,6 +17,10 @@ pub struct Pod {
     pub annotations: Arc<Labels>,
     pub owner: Option<Arc<OwnerRef>>,
     pub containers: Arc<Vec<Container>>,
+    /// The containers have not changed since.
+    pub containers_written: Timestamp,
+    /// For a pod with no template: a digest of its containers' commands and environments.
+    pub containers_digest: Option<Name>,
     pub needs: Arc<Needs>,
     /// Its PersistentVolumeClaims, as keys of `Cluster::claims`.
     pub claims: Vec<Name>,
@@ -25,6 +29,7 @@ pub struct Pod {
     pub node: Option<Name>,
     pub nominated_node: Option<Name>,
     pub phase: Phase,
+    pub has_succeeded: bool,
     pub ready: bool,
     /// A scheduler has looked and found no node.
     pub unschedulable: bool,

@@ -2,7 +2,9 @@
 
 mod yaml;
 
-pub use yaml::{MAX_DEPTH, MAX_FILE_BYTES, MAX_NODES, SyntaxError, parse, parse_str};
+pub use yaml::{
+    MAX_DEPTH, MAX_FILE_BYTES, MAX_MANIFEST_BYTES, MAX_NODES, SyntaxError, parse, parse_manifests, parse_str,
+};
 
 use serde_json::Value as Json;
 

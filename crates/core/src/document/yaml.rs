@@ -10,8 +10,18 @@ pub const MAX_FILE_BYTES: usize = 2 << 20;
 pub const MAX_DEPTH: usize = 32;
 /// Values in one file, counting each alias as a full copy.
 pub const MAX_NODES: usize = 200_000;
-/// Text in one file, counting each alias as a full copy.
-const MAX_EXPANDED_BYTES: usize = 4 * MAX_FILE_BYTES;
+pub const MAX_MANIFEST_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Copy)]
+struct Limits {
+    file_bytes: usize,
+    depth: usize,
+    nodes: usize,
+}
+
+const FOR_SPECS: Limits = Limits { file_bytes: MAX_FILE_BYTES, depth: MAX_DEPTH, nodes: MAX_NODES };
+/// A rendered chart may hold CustomResourceDefinitions, which are long and deep.
+const FOR_MANIFESTS: Limits = Limits { file_bytes: MAX_MANIFEST_BYTES, depth: 100, nodes: 1_000_000 };
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -26,23 +36,42 @@ fn refuse<T>(line: usize, message: impl Into<String>) -> Result<T, SyntaxError> 
 
 /// Reads every non-empty document of a file in UTF-8, or in UTF-16 with a byte order mark.
 pub fn parse(bytes: &[u8]) -> Result<Vec<Node>, SyntaxError> {
-    if bytes.len() > MAX_FILE_BYTES {
-        return refuse(1, format!("the file is larger than {} MiB; split it", MAX_FILE_BYTES >> 20));
+    decode(bytes, FOR_SPECS)
+}
+
+/// The same for Kubernetes objects, within wider limits.
+pub fn parse_manifests(bytes: &[u8]) -> Result<Vec<Node>, SyntaxError> {
+    decode(bytes, FOR_MANIFESTS)
+}
+
+fn decode(bytes: &[u8], limits: Limits) -> Result<Vec<Node>, SyntaxError> {
+    if bytes.len() > limits.file_bytes {
+        return refuse(1, format!("the file is larger than {} MiB; split it", limits.file_bytes >> 20));
     }
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
         let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).unwrap_or(0);
         return refuse(line + 1, "this line is not valid UTF-8; save the file as UTF-8");
     }
-    parse_str(&text)
+    build(&text, limits)
 }
 
 pub fn parse_str(text: &str) -> Result<Vec<Node>, SyntaxError> {
+    build(text, FOR_SPECS)
+}
+
+fn build(text: &str, limits: Limits) -> Result<Vec<Node>, SyntaxError> {
     // YAML parsers take NUL for the end of input, which would drop the rest unseen.
     if let Some(line) = text.lines().position(|line| line.contains('\0')) {
         return refuse(line + 1, "this line holds a NUL byte; save the file as UTF-8");
     }
-    let mut builder = Builder::default();
+    let mut builder = Builder {
+        limits,
+        documents: Vec::new(),
+        open: Vec::new(),
+        anchors: HashMap::new(),
+        spent: Size::default(),
+    };
     let mut parser = Parser::new_from_str(text);
     while let Some(next) = parser.next_event() {
         let (event, span) =
@@ -83,8 +112,8 @@ struct Collection {
     size: Size,
 }
 
-#[derive(Default)]
 struct Builder {
+    limits: Limits,
     documents: Vec<Node>,
     open: Vec<Collection>,
     anchors: HashMap<usize, (Node, Size)>,
@@ -95,12 +124,14 @@ impl Builder {
     fn spend(&mut self, size: Size, line: usize) -> Result<(), SyntaxError> {
         self.spent.nodes += size.nodes;
         self.spent.bytes += size.bytes;
-        if self.open.len() + size.depth > MAX_DEPTH {
-            return refuse(line, format!("nested more than {MAX_DEPTH} levels deep"));
+        let Limits { file_bytes, depth, nodes } = self.limits;
+        if self.open.len() + size.depth > depth {
+            return refuse(line, format!("nested more than {depth} levels deep"));
         }
-        if self.spent.nodes > MAX_NODES || self.spent.bytes > MAX_EXPANDED_BYTES {
-            let mib = MAX_EXPANDED_BYTES >> 20;
-            return refuse(line, format!("the file expands to more than {MAX_NODES} values or {mib} MiB"));
+        let expanded_bytes = 4 * file_bytes;
+        if self.spent.nodes > nodes || self.spent.bytes > expanded_bytes {
+            let mib = expanded_bytes >> 20;
+            return refuse(line, format!("the file expands to more than {nodes} values or {mib} MiB"));
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! The pods of `job` checks, which the gate must not hold.
 
-use super::identity::image_parts;
-use super::{CHECK_JOB_LABEL, CHECK_JOB_PREFIX, Judge};
+use super::job_template::fill_image;
+use super::{CHECK_JOB_LABEL, CHECK_JOB_PREFIX, Judge, is_same_image};
 use crate::cluster::Pod;
 
 pub(super) fn claims_to_run_a_check(pod: &Pod) -> bool {
@@ -27,42 +27,13 @@ impl Judge<'_> {
                 && owner.name.starts_with(&revision.job_prefix(&run.check))
                 && *pod.namespace == **job.namespace.as_ref().unwrap_or(&revision.identity.namespace)
                 && containers.all(|wanted| {
-                    pod.containers.iter().any(|container| {
-                        container.name == wanted.name
-                            && wanted
-                                .image
-                                .as_ref()
-                                .is_some_and(|image| is_same_image(image, &container.image))
-                    })
+                    let Ok(image) = fill_image(wanted.image.as_deref().unwrap_or_default(), revision) else {
+                        return false;
+                    };
+                    let mut found = pod.containers.iter();
+                    found.any(|found| found.name == wanted.name && is_same_image(&image, &found.image))
                 })
                 && self.cluster.controllers.contains_key(&owner.uid)
         })
-    }
-}
-
-/// Whether `found` is the image `wanted`, perhaps after admission has pinned it or moved it to a mirror.
-pub fn is_same_image(wanted: &str, found: &str) -> bool {
-    match (image_parts(wanted), image_parts(found)) {
-        ((ours, ..), (theirs, ..)) if ours != theirs => false,
-        // Pinning may take the tag away.
-        ((_, ours, None), (_, theirs, _)) => ours == theirs || theirs.is_none(),
-        ((.., ours), (.., theirs)) => ours == theirs,
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_image_stays_the_same_when_it_is_pinned_or_mirrored() {
-        for found in ["test:1", "docker.io/team/test:1@sha256:ab", "mirror:5000/test:1", "test@sha256:ab"] {
-            assert!(is_same_image("team/test:1", found), "{found}");
-        }
-        for found in ["team/test:2", "team/test", "team/latest:1", "team/test:2@sha256:ab"] {
-            assert!(!is_same_image("team/test:1", found), "{found}");
-        }
-        assert!(is_same_image("test", "docker.io/test:latest@sha256:ab"));
-        assert!(!is_same_image("test:1@sha256:ab", "test:1@sha256:cd"));
     }
 }

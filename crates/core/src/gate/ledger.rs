@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::CHECK_JOB_PREFIX;
 use super::identity::Identity;
+use super::{CHECK_JOB_PREFIX, Grant, Owner, Release};
 use crate::schema::choice;
 use crate::text::digest;
 use crate::time::Timestamp;
@@ -11,6 +11,9 @@ use crate::trace::Context;
 
 /// Who decides a run that no person did.
 pub const AGENT: &str = "scheduler agent";
+
+/// Owners of one revision that get a record. Further ones start on its runs alone.
+const MAX_OWNERS: usize = 64;
 
 choice! {
     pub enum RunState {
@@ -86,7 +89,17 @@ impl Run {
     /// Whether it began at or after its revision's release, for pods that need more than the first ones
     /// did, and still holds them.
     pub fn holds_after(&self, released_at: Timestamp) -> bool {
-        self.role == RunRole::Required && !self.state.clears() && self.started_at >= Some(released_at)
+        self.is_outstanding() && self.started_at >= Some(released_at)
+    }
+
+    /// Whether a person has said no, as opposed to a check that did not pass.
+    pub fn is_rejected(&self) -> bool {
+        self.state == RunState::Revoked || (self.state == RunState::Failed && self.decided_by != AGENT)
+    }
+
+    /// Whether it has ever held the revision, and has not been cleared.
+    pub fn is_outstanding(&self) -> bool {
+        self.role == RunRole::Required && !self.state.clears()
     }
 
     pub fn finish(&mut self, state: RunState, message: &str, by: &str, now: Timestamp) {
@@ -141,9 +154,20 @@ pub struct Revision {
     pub identity: Identity,
     pub traceparent: String,
     pub created_at: Timestamp,
+    /// The first release since the last revocation.
     pub released_at: Option<Timestamp>,
     pub revocations: u32,
     pub runs: BTreeMap<String, Run>,
+    /// Under `revision: template`, the template's digest. Otherwise empty.
+    pub template: String,
+    /// The image that `${image}` stands for. Empty means the first.
+    pub image: String,
+    /// By `KIND/NAME`.
+    pub owners: BTreeMap<String, Owner>,
+    /// `owners` says whom it is released for. Otherwise a release is one of the whole revision.
+    pub is_released_by_owner: bool,
+    /// Once it has been revoked: pods up to this age started on a release.
+    pub released_until: Option<Timestamp>,
 }
 
 impl Revision {
@@ -156,7 +180,28 @@ impl Revision {
             released_at: None,
             revocations: 0,
             runs: BTreeMap::new(),
+            template: String::new(),
+            image: String::new(),
+            owners: BTreeMap::new(),
+            is_released_by_owner: false,
+            released_until: None,
         }
+    }
+
+    pub fn with_template(cluster: &str, identity: Identity, template: &str, now: Timestamp) -> Revision {
+        let id = identity.id_with_template(cluster, template);
+        Revision { id, template: template.to_owned(), ..Revision::new(cluster, identity, now) }
+    }
+
+    pub fn main_image(&self) -> &str {
+        match self.identity.images.first() {
+            Some(first) if self.image.is_empty() => first,
+            _ => &self.image,
+        }
+    }
+
+    pub fn has_cleared(&self, check: &str) -> bool {
+        self.runs.get(check).is_some_and(|run| run.state.clears())
     }
 
     /// How the names of a check's Jobs begin.
@@ -172,9 +217,43 @@ impl Revision {
         self.trace().trace_id()
     }
 
-    /// Opens a run unless there is one, and notes what it is now needed for.
+    /// Opens a run unless there is one, and notes what it is now needed for. One that has been required stays so.
     pub fn expect(&mut self, check: &str, role: RunRole) {
-        self.runs.entry(check.to_owned()).or_insert_with(|| Run::pending(check, role)).role = role;
+        let run = self.runs.entry(check.to_owned()).or_insert_with(|| Run::pending(check, role));
+        if run.role != RunRole::Required {
+            run.role = role;
+        }
+    }
+
+    /// Takes the agent's account of the revision's pods: the runs that they call for, and their owners.
+    pub fn observe(&mut self, seen: &Revision) {
+        for run in seen.runs.values() {
+            self.expect(&run.check, run.role);
+        }
+        if self.image.is_empty() {
+            self.image.clone_from(&seen.image);
+        }
+        for (name, sighting) in &seen.owners {
+            if let Some(owner) = self.owner_mut(name) {
+                owner.observe(sighting);
+            }
+        }
+    }
+
+    pub fn has_room_for(&self, owner: &str) -> bool {
+        self.owners.len() < MAX_OWNERS
+            || self.owners.contains_key(owner)
+            || self.owners.values().any(|other| !other.is_present)
+    }
+
+    fn owner_mut(&mut self, name: &str) -> Option<&mut Owner> {
+        if !self.owners.contains_key(name) && self.owners.len() >= MAX_OWNERS {
+            let absent = self.owners.iter().filter(|(_, owner)| !owner.is_present);
+            let (oldest, _) =
+                absent.min_by_key(|(_, owner)| owner.releases.last().map(|release| release.at))?;
+            self.owners.remove(&oldest.clone());
+        }
+        Some(self.owners.entry(name.to_owned()).or_default())
     }
 
     pub fn decide(
@@ -196,18 +275,48 @@ impl Revision {
         let was = run.state;
         run.decide(action, reason, by, self.released_at.is_some(), now)?;
         if action == Action::Revoke && (was != RunState::Revoked || self.released_at.is_some()) {
-            self.released_at = None;
-            self.revocations = self.revocations.saturating_add(1);
+            self.take_back_releases(now);
         }
         self.runs.insert(check.to_owned(), run);
         Ok(())
     }
 
-    /// Takes an agent's account of a run. A `momentary` check may lose its pass until the release.
+    fn take_back_releases(&mut self, now: Timestamp) {
+        self.released_until = match self.released_at.take() {
+            Some(_) => Some(now),
+            None => self.released_until.or(Some(Timestamp::UNIX_EPOCH)),
+        };
+        self.revocations = self.revocations.saturating_add(1);
+        self.is_released_by_owner = false;
+        for owner in self.owners.values_mut() {
+            owner.take_back_releases();
+        }
+    }
+
+    /// Takes back the releases because a post-check has failed. That check holds the revision from now on.
+    pub fn revoke_after(&mut self, check: &str, now: Timestamp) -> Result<(), String> {
+        let run = self.runs.get_mut(check).ok_or("the revision has no such run")?;
+        if run.role == RunRole::Required {
+            return Ok(());
+        }
+        if !run.state.has_failed() {
+            return Err(format!("{check} has not failed"));
+        }
+        run.role = RunRole::Required;
+        self.take_back_releases(now);
+        // Its pods may have needed no release to start.
+        self.released_until = Some(now);
+        for owner in self.owners.values_mut().filter(|owner| owner.post_checks.contains(check)) {
+            owner.needs.insert(check.to_owned());
+        }
+        Ok(())
+    }
+
+    /// Takes an agent's account of a run. A `momentary` check may lose its pass while a pod needs it.
     pub fn progress(&mut self, report: Run, momentary: bool) -> Result<(), String> {
-        let unreleased = self.released_at.is_none();
+        let is_needed = self.still_needs(&report.check);
         let run = self.runs.get_mut(&report.check).ok_or("the revision has no such run")?;
-        let may_reopen = momentary && unreleased && run.state == RunState::Passed;
+        let may_reopen = momentary && is_needed && run.state == RunState::Passed;
         if matches!(report.state, RunState::Overridden | RunState::Adopted | RunState::Revoked) {
             return Err(format!("an agent cannot report {}", report.state));
         }
@@ -226,13 +335,82 @@ impl Revision {
         Ok(())
     }
 
-    /// Records the first release, if `checks` still allow it.
+    /// Whether a release that depends on this check is still to come.
+    pub fn still_needs(&self, check: &str) -> bool {
+        self.released_at.is_none()
+            || self.owners.values().any(|owner| owner.is_present && owner.needs.contains(check))
+    }
+
+    /// Why pods that run may not be let off these checks, if there is a reason.
+    pub fn bar_to_adoption<'c>(&self, checks: impl IntoIterator<Item = &'c String>) -> Option<String> {
+        if self.revocations > 0 && self.released_at.is_none() {
+            return Some("it has been revoked".into());
+        }
+        if let Some(run) = self.runs.values().find(|run| run.is_rejected()) {
+            return Some(format!("it was rejected under {}", run.check));
+        }
+        let mut runs = checks.into_iter().filter_map(|check| self.runs.get(check));
+        runs.find(|run| run.is_outstanding()).map(|run| format!("it has already been held for {}", run.check))
+    }
+
+    /// Records the release of one owner's pods, if the runs allow it.
+    pub fn grant(&mut self, grant: &Grant, now: Timestamp) -> Result<(), String> {
+        let checks = &grant.release.checks;
+        if grant.revocations != self.revocations {
+            return Err("the revision has been revoked since".into());
+        }
+        if checks.is_empty() {
+            return Err("a release needs a check".into());
+        }
+        if !self.has_room_for(&grant.owner) {
+            return Err(format!("the revision has {MAX_OWNERS} owners already"));
+        }
+        if grant.release.is_adoption {
+            if let Some(why) = self.bar_to_adoption(checks) {
+                return Err(format!("the revision is not adopted: {why}"));
+            }
+            self.mark_adopted(checks, now);
+        }
+        if let Some(check) = checks.iter().find(|check| !self.has_cleared(check)) {
+            return Err(format!("{check} has not passed"));
+        }
+        for check in checks {
+            self.expect(check, RunRole::Required);
+        }
+        // Their Gate may be off for a moment, and they must not count as gained when it is back.
+        let outstanding = self.runs.values().filter(|run| run.is_outstanding());
+        let outstanding: Vec<String> = outstanding.map(|run| run.check.clone()).collect();
+        if let Some(owner) = self.owner_mut(&grant.owner) {
+            owner.required.extend(outstanding);
+            owner.add_release(Release { at: now, ..grant.release.clone() });
+        }
+        if self.released_at.is_none() {
+            self.released_at = Some(now);
+            self.is_released_by_owner = true;
+        }
+        Ok(())
+    }
+
+    fn mark_adopted<'c>(&mut self, checks: impl IntoIterator<Item = &'c String>, now: Timestamp) {
+        for check in checks {
+            let run =
+                self.runs.entry(check.clone()).or_insert_with(|| Run::pending(check, RunRole::Required));
+            run.role = RunRole::Required;
+            if !run.state.clears() {
+                run.finish(RunState::Adopted, "it was there before this check was enforced", AGENT, now);
+            }
+        }
+    }
+
+    /// Records a release of the whole revision, as an agent of Slipway 0.1 asks for it.
     pub fn release(&mut self, checks: &[String], revocations: u32, now: Timestamp) -> Result<(), String> {
         if revocations != self.revocations {
             return Err("the revision has been revoked since".into());
         }
-        let outstanding =
-            checks.iter().find(|check| !self.runs.get(*check).is_some_and(|run| run.state.clears()));
+        if checks.is_empty() && self.runs.values().any(Run::is_outstanding) {
+            return Err("a check that is no longer enforced releases nothing".into());
+        }
+        let outstanding = checks.iter().find(|check| !self.has_cleared(check));
         if let (None, Some(check)) = (self.released_at, outstanding) {
             return Err(format!("{check} has not passed"));
         }
@@ -240,19 +418,12 @@ impl Revision {
         Ok(())
     }
 
-    /// Releases a revision that was running before `checks` applied to it.
+    /// The same for a revision that was running before `checks` applied to it.
     pub fn adopt(&mut self, checks: &[String], now: Timestamp) -> Result<(), String> {
         if self.revocations > 0 {
             return Err("a revoked revision is not adopted".into());
         }
-        for check in checks {
-            let run =
-                self.runs.entry(check.clone()).or_insert_with(|| Run::pending(check, RunRole::Required));
-            run.role = RunRole::Required;
-            if !run.state.clears() {
-                run.finish(RunState::Adopted, "it was running before this check was enforced", AGENT, now);
-            }
-        }
+        self.mark_adopted(checks, now);
         self.released_at.get_or_insert(now);
         Ok(())
     }

@@ -1,17 +1,48 @@
 //! Whether a pod may start.
 
+mod admission;
+mod adoption;
+mod assessor;
 pub mod attempt;
 mod check_pod;
+mod custom_owner;
+mod digest;
+mod enforcement;
+mod findings;
 mod identity;
+mod image;
+pub mod job_template;
 mod ledger;
+mod lineage;
 pub mod momentary;
+mod naming;
+mod owner;
+mod preview;
 mod release;
+mod standing;
+mod strategy;
+mod survey;
 pub mod template;
 mod verdict;
+mod whole_release;
 
-pub use check_pod::is_same_image;
-pub use identity::{Identity, Lineage, MAX_NAME_CHARS, UnknownOwner, lineage};
+pub use admission::{Objection, Update};
+pub use assessor::Assessor;
+pub use custom_owner::UnreadOwner;
+pub use digest::template_digest;
+pub use enforcement::{EnforcedGate, Enforcement, Enforcements};
+pub use findings::{Findings, Trouble, TroubleKind};
+pub use identity::{Identity, MAX_NAME_CHARS};
+pub use image::{ImageName, is_same_image};
 pub use ledger::{AGENT, Action, Revision, Run, RunRole, RunState};
+pub use lineage::{Lineage, UnknownOwner, lineage};
+pub use naming::{RevisionFilter, rivals_for_name};
+pub use owner::{Owner, Readiness, Release};
+pub use preview::{Blueprint, Preview};
+pub use release::Grant;
+pub use standing::{Milestone, Standing};
+pub use strategy::pods_stopped;
+pub use survey::{Survey, Usage};
 pub use verdict::{Assessment, Hold, Judge, Revisions, Scope, Verdict};
 
 /// The scheduling gate.

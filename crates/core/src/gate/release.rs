@@ -1,100 +1,133 @@
-//! When a revision is released, and what that stands for.
+//! What a recorded release stands for.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{AGENT, Assessment, Judge, Revision, Run, RunRole};
+use super::{Assessment, Judge, Owner, Release, Revision, RunRole};
 use crate::cluster::Pod;
-use crate::spec::GateMode;
-use crate::time::{Timestamp, elapsed};
+use crate::config::Object;
+use crate::spec::GateSpec;
 
-const ADOPTION_TIME: Duration = Duration::from_secs(10);
+/// Why a pod needs a check.
+#[derive(Clone, Copy)]
+pub(super) enum Reason<'a> {
+    Gate(&'a str, &'a Object<GateSpec>),
+    NamedByPod,
+    NamedByOwner,
+}
+
+/// A release that the agent asks the server to record.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Grant {
+    pub revision_id: String,
+    /// As the agent knew it. A grant from before a later revocation is refused.
+    pub revocations: u32,
+    pub owner: String,
+    pub release: Release,
+}
 
 impl Judge<'_> {
-    /// Whether other pods of the revision still wait for a check that this one does not need.
-    pub fn holds_others(&self, revision: &Revision) -> bool {
-        let enforcing = self.config.gates.values().filter(|gate| {
-            gate.spec.mode == GateMode::Enforce && gate.spec.covers_namespace(&revision.identity.namespace)
-        });
-        let mut runs =
-            enforcing.flat_map(|gate| &gate.spec.checks).filter_map(|check| revision.runs.get(check));
-        runs.any(|run| run.role == RunRole::Required && !run.state.clears())
+    /// The release that a pod has earned by passing, or `None` if there is no record to put it in.
+    pub fn grant(&self, pod: &Pod, assessment: &Assessment) -> Option<Grant> {
+        let revision = self.revisions.get(&assessment.revision_id)?;
+        let has_room = revision.has_room_for(&assessment.lineage.owner);
+        has_room.then(|| Grant { revocations: revision.revocations, ..self.draft_grant(pod, assessment) })
     }
 
-    /// The checks that a release does not stand for. Pods of one revision may need different ones, as a
-    /// hook Job and its Deployment do, and the first to pass must not free the others. What a Gate or an
-    /// owner has gained since is not owed, so that replacements and rollbacks start.
-    pub(super) fn owed(
-        &self,
-        pod: &Assessment,
-        revision: &Revision,
-        released_at: Timestamp,
-    ) -> BTreeMap<String, RunRole> {
-        let mut owed = BTreeMap::new();
-        let is_cleared = |check: &str| revision.runs.get(check).is_some_and(|run| run.state.clears());
-        let is_outstanding =
-            |check: &str| pod.checks.get(check) == Some(&RunRole::Required) && !is_cleared(check);
-        let is_under_way = |check: &str| {
-            let mut chain = BTreeMap::new();
-            self.want(&mut chain, check, RunRole::Required);
-            let mut runs = chain.keys().filter_map(|check| revision.runs.get(check));
-            runs.any(|run| run.holds_after(released_at))
+    pub(super) fn draft_grant(&self, pod: &Pod, assessment: &Assessment) -> Grant {
+        let lineage = &assessment.lineage;
+        let release = Release {
+            checks: assessment.needs.clone(),
+            named_checks: lineage.named_checks().map(|name| self.resolve(lineage, name)).collect(),
+            labels: (*pod.labels).clone(),
+            ..Release::default()
         };
-        let gates = pod.gates.iter().filter_map(|name| self.config.gates.get(name));
-        for gate in gates.filter(|gate| gate.spec.mode == GateMode::Enforce) {
-            for check in gate.spec.checks.iter().filter(|check| is_outstanding(check)) {
-                if gate.stamp.updated_at <= released_at || is_under_way(check) {
-                    self.want(&mut owed, check, RunRole::Required);
-                }
+        Grant {
+            revision_id: assessment.revision_id.clone(),
+            revocations: 0,
+            owner: lineage.owner.clone(),
+            release,
+        }
+    }
+
+    /// Each check that is enforced on the pod, with the reason. Those that they run after are left out.
+    pub(super) fn demands(&self, assessment: &Assessment) -> Vec<(String, Reason<'_>)> {
+        let mut demands = Vec::new();
+        let gates = || assessment.gates.iter().filter_map(|name| self.config.gates.get_key_value(name));
+        for (name, gate) in gates().filter(|(_, gate)| gate.spec.is_enforced()) {
+            demands.extend(gate.spec.checks.iter().map(|check| (check.clone(), Reason::Gate(name, gate))));
+        }
+        if !gates().any(|(_, gate)| gate.spec.audit_annotated_checks) {
+            let lineage = &assessment.lineage;
+            for name in lineage.named_checks() {
+                let is_own = lineage.checks.get(name) == Some(&true);
+                let reason = if is_own { Reason::NamedByPod } else { Reason::NamedByOwner };
+                demands.push((self.resolve(lineage, name), reason));
             }
         }
-        let lineage = &pod.lineage;
-        let has_new_owner = lineage.owner_created.is_some_and(|created| created > released_at);
-        for (name, is_own) in &lineage.checks {
-            let check = self.resolve(lineage, name);
-            // The name may have meant the other Check at the time.
-            let has_passed =
-                || is_cleared(name) || lineage.local_name(name).is_some_and(|local| is_cleared(&local));
-            if !is_outstanding(&check) || has_passed() {
-                continue;
-            }
-            let is_owed = match revision.runs.get(&check) {
-                Some(run) if run.role == RunRole::Required => true,
-                // It was only audited then. A person's rejection is never passed over.
-                Some(run)
-                    if run.started_at < Some(released_at)
-                        && (run.state.is_open() || run.decided_by == AGENT) =>
+        demands
+    }
+
+    /// The checks that the pod still owes, or `None` if no release concerns it.
+    pub(super) fn owed(&self, assessment: &Assessment, revision: &Revision) -> Option<BTreeSet<String>> {
+        let released_at = revision.released_at?;
+        let owner = revision.owners.get(&assessment.lineage.owner);
+        let mut owed = BTreeSet::new();
+        if revision.is_released_by_owner {
+            let owner = owner.filter(|owner| !owner.releases.is_empty())?;
+            for (check, reason) in self.demands(assessment) {
+                if !owner.is_released_from(&check) && !is_gained(&check, reason, assessment, owner, revision)
                 {
-                    false
+                    owed.extend(self.with_predecessors([&check]));
                 }
-                _ => *is_own || has_new_owner,
-            };
-            if is_owed {
-                self.want(&mut owed, &check, RunRole::Required);
             }
+        } else {
+            owed = self.owed_after_whole_release(assessment, revision, released_at);
         }
-        owed
+        if let Some(owner) = owner {
+            // A check that it once had to pass may be back as the predecessor of another.
+            let is_enforced = |check: &&String| assessment.checks.get(*check) == Some(&RunRole::Required);
+            owed.extend(owner.required.iter().filter(is_enforced).cloned());
+            owed.retain(|check| !owner.is_released_from(check));
+        }
+        Some(owed)
     }
 
-    /// Whether a pod that is already on a node was made before the gate reached it.
-    pub fn predates_gate(&self, pod: &Pod, assessment: &Assessment) -> bool {
-        let gates =
-            assessment.gates.iter().filter_map(|name| Some(self.config.gates.get(name)?.stamp.updated_at));
-        let label =
-            self.cluster.namespaces.get(&pod.namespace).and_then(|namespace| namespace.gate_label_written);
-        let since = gates.chain(self.gating_since).chain(label.filter(|_| !self.is_permit(pod))).max();
-        let Some(since) = since.filter(|since| self.can_hold(pod) && pod.created <= *since) else {
-            return false;
-        };
-        // Adoption follows enforcement within moments. A revision that was under test before, or has been
-        // for longer, has a pod that slipped through, and an edit of the Gate does not release it.
-        let is_under_test = |run: &Run| {
-            run.state.has_failed()
-                || run.started_at.is_some_and(|at| at < since || elapsed(at, self.now) > ADOPTION_TIME)
-        };
-        let runs = self.revisions.get(&assessment.revision_id).into_iter().flat_map(|revision| {
-            revision.runs.values().filter(|run| revision.released_at.is_none() || !run.state.clears())
-        });
-        !runs.filter(|run| run.role == RunRole::Required).any(is_under_test)
+    /// These checks, and all that they run after.
+    pub(super) fn with_predecessors<'c>(
+        &self,
+        checks: impl IntoIterator<Item = &'c String>,
+    ) -> BTreeSet<String> {
+        let mut all = BTreeMap::new();
+        for check in checks {
+            self.want(&mut all, check, RunRole::Required);
+        }
+        all.into_keys().collect()
+    }
+}
+
+/// Whether the check came to pods like this one only after their release. Such a check holds no
+/// replacement and no rollback, unless a person has rejected the revision under it.
+fn is_gained(check: &str, reason: Reason<'_>, pod: &Assessment, owner: &Owner, revision: &Revision) -> bool {
+    if owner.required.contains(check) || revision.runs.get(check).is_some_and(|run| run.is_rejected()) {
+        return false;
+    }
+    let was_named = || {
+        let local = pod.lineage.local_name(check);
+        let mut named = owner.releases.iter().flat_map(|release| &release.named_checks);
+        named.any(|name| {
+            // A name of Keptn's may have meant the other Check at the time.
+            name == check
+                || Some(name) == local.as_ref()
+                || pod.lineage.local_name(name).as_deref() == Some(check)
+        })
+    };
+    let has_run = |uid: &str| owner.controllers.iter().any(|known| known == uid);
+    match reason {
+        Reason::Gate(_, gate) => {
+            owner.releases.iter().any(|release| gate.spec.selector.matches(&release.labels))
+        }
+        Reason::NamedByPod => was_named(),
+        Reason::NamedByOwner => was_named() || pod.lineage.controller.as_deref().is_some_and(has_run),
     }
 }

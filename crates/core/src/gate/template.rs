@@ -2,6 +2,7 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::Revision;
 use crate::names::Verdict;
 use crate::text::quote;
 
@@ -15,11 +16,15 @@ pub struct Values<'a> {
     pub revision: &'a str,
 }
 
-impl<'a> Values<'a> {
-    pub(crate) const EXAMPLE: Values<'static> =
-        Values { namespace: "x", workload: "x", version: "x", revision: "x" };
+const NAMES: [&str; 5] = ["namespace", "workload", "version", "revision", "image"];
 
-    fn get(&self, name: &str) -> Option<&'a str> {
+/// What placeholders are filled from.
+pub trait Lookup {
+    fn get(&self, name: &str) -> Option<&str>;
+}
+
+impl Lookup for Values<'_> {
+    fn get(&self, name: &str) -> Option<&str> {
         match name {
             "namespace" => Some(self.namespace),
             "workload" => Some(self.workload),
@@ -27,6 +32,28 @@ impl<'a> Values<'a> {
             "revision" => Some(self.revision),
             _ => None,
         }
+    }
+}
+
+impl Lookup for Revision {
+    fn get(&self, name: &str) -> Option<&str> {
+        match name {
+            "namespace" => Some(&self.identity.namespace),
+            "workload" => Some(&self.identity.workload),
+            "version" => Some(&self.identity.version),
+            "revision" => Some(&self.id),
+            "image" => Some(self.main_image()),
+            _ => None,
+        }
+    }
+}
+
+/// The same text for every placeholder.
+pub(crate) struct Example<'a>(pub &'a str);
+
+impl Lookup for Example<'_> {
+    fn get(&self, name: &str) -> Option<&str> {
+        NAMES.contains(&name).then_some(self.0)
     }
 }
 
@@ -40,11 +67,11 @@ pub enum Escape {
 }
 
 /// Each placeholder's offset and name.
-fn placeholders(template: &str) -> impl Iterator<Item = (usize, &str)> {
+pub(super) fn placeholders(template: &str) -> impl Iterator<Item = (usize, &str)> {
     template.match_indices("${").filter_map(|(at, _)| Some((at, template[at + 2..].split_once('}')?.0)))
 }
 
-pub fn fill(template: &str, values: &Values<'_>, escape: Escape) -> String {
+pub fn fill(template: &str, values: &impl Lookup, escape: Escape) -> String {
     let (mut out, mut copied) = (String::new(), 0);
     for (at, name) in placeholders(template) {
         let Some(value) = values.get(name) else { continue };
@@ -63,7 +90,7 @@ pub fn fill(template: &str, values: &Values<'_>, escape: Escape) -> String {
 
 /// The URL with its values filled in. URL parsers resolve `..` even when it is percent-encoded,
 /// so such a value cannot be escaped and is refused.
-pub fn fill_url(template: &str, values: &Values<'_>) -> Result<String, String> {
+pub fn fill_url(template: &str, values: &impl Lookup) -> Result<String, String> {
     match placeholders(template).find(|(_, name)| matches!(values.get(name), Some("." | ".."))) {
         Some((_, name)) => Err(format!("the {name} consists of dots, which cannot stand in a URL")),
         None => Ok(fill(template, values, Escape::Url)),
@@ -107,8 +134,8 @@ pub fn validate(template: &str) -> Verdict {
 }
 
 fn validate_placeholder(before: &str, name: &str) -> Verdict {
-    if Values::EXAMPLE.get(name).is_none() {
-        return Err(format!("{} is not one of namespace, workload, version, revision", quote(name)));
+    if !NAMES.contains(&name) {
+        return Err(format!("{} is not one of {}", quote(name), NAMES.join(", ")));
     }
     if before.bytes().rev().take_while(|byte| *byte == b'\\').count() % 2 == 1 {
         return Err(format!("the backslash before ${{{name}}} would undo its escaping; remove or double it"));

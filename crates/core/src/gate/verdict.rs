@@ -6,10 +6,13 @@ use std::sync::Arc;
 
 use super::check_pod::claims_to_run_a_check;
 use super::momentary::{self, CanaryHealth};
-use super::{Lineage, NAMESPACE_LABEL, Revision, RunRole, RunState, lineage};
+use super::{
+    Identity, Lineage, NAMESPACE_LABEL, Revision, Run, RunRole, RunState, UnknownOwner, UnreadOwner, lineage,
+};
 use crate::cluster::{Cluster, Pod};
 use crate::config::Config;
-use crate::spec::{GateMode, Kind};
+use crate::schema::Labels;
+use crate::spec::{GateSpec, Kind, PostCheckPolicy, RevisionBasis};
 use crate::time::Timestamp;
 use crate::trace::Context;
 
@@ -48,6 +51,14 @@ pub struct Assessment {
     /// The Gates that cover the pod.
     pub gates: Vec<String>,
     pub prewarm: bool,
+    /// The required checks that no release covers, whether or not they have passed. A bypass leaves these.
+    pub needs: BTreeSet<String>,
+    /// Its Gates' post-checks, with those that they run after.
+    pub post_checks: BTreeSet<String>,
+    /// Those of them that hold the revision because they have failed.
+    pub revoked_by: BTreeSet<String>,
+    /// The digest of its template, where that is part of its revision.
+    pub template: String,
 }
 
 impl Assessment {
@@ -149,79 +160,138 @@ impl Judge<'_> {
         assessment
     }
 
-    fn assess_checks(&self, pod: &Pod) -> Assessment {
-        let mut assessment = Assessment { prewarm: true, ..Assessment::default() };
-        if self.is_exempt(&pod.namespace) || self.runs_a_check(pod) {
-            return assessment;
+    /// The verdict, whether or not a bypass is on.
+    pub(super) fn assess_checks(&self, pod: &Pod) -> Assessment {
+        if self.runs_a_check(pod) {
+            return Assessment { prewarm: true, ..Assessment::default() };
         }
-        let gates: Vec<_> = self
-            .config
-            .gates
-            .iter()
-            .filter(|(_, gate)| gate.spec.covers(&pod.namespace, &pod.labels))
-            .collect();
-        let unreadable = self.config.rejected.iter().find(|((kind, name), rejected)| {
-            *kind == Kind::Gate
-                && (rejected.may_cover(&pod.namespace, &pod.labels)
-                    || gates.iter().any(|(covering, _)| *covering == name))
-        });
-        if gates.is_empty() && unreadable.is_none() && !self.can_hold(pod) {
-            return assessment;
-        }
-        assessment.gates = gates.iter().map(|(name, _)| (*name).clone()).collect();
-        assessment.prewarm = gates.iter().all(|(_, gate)| gate.spec.prewarm);
-        assessment.lineage = match lineage(pod, self.cluster) {
-            Ok(lineage) => lineage,
-            Err(unknown) => {
-                return Assessment {
-                    verdict: Verdict::Held(Hold::Unknown(unknown.to_string())),
-                    ..assessment
-                };
-            }
-        };
+        let namespace = self.cluster.namespaces.get(&pod.namespace);
+        self.assess_as(pod, namespace.map(|found| &found.labels), || lineage(pod, self.cluster))
+    }
 
-        for (_, gate) in &gates {
-            let role = if gate.spec.mode == GateMode::Enforce { RunRole::Required } else { RunRole::Audit };
-            gate.spec.checks.iter().for_each(|check| self.want(&mut assessment.checks, check, role));
-            gate.spec
-                .post_checks
-                .iter()
-                .for_each(|check| self.want(&mut assessment.checks, check, RunRole::Post));
+    /// The same for a pod that may not exist yet, and whose owners and namespace may not either.
+    pub(super) fn assess_as(
+        &self,
+        pod: &Pod,
+        namespace_labels: Option<&Labels>,
+        lineage: impl FnOnce() -> Result<Lineage, UnknownOwner>,
+    ) -> Assessment {
+        let mut assessment = Assessment { prewarm: true, ..Assessment::default() };
+        if self.is_exempt(&pod.namespace) {
+            return assessment;
         }
-        let audited = gates.iter().any(|(_, gate)| gate.spec.audit_annotated_checks);
-        for name in assessment.lineage.checks.keys() {
-            let name = self.resolve(&assessment.lineage, name);
-            self.want(
-                &mut assessment.checks,
-                &name,
-                if audited { RunRole::Audit } else { RunRole::Required },
-            );
+        let held =
+            |why: String, assessment| Assessment { verdict: Verdict::Held(Hold::Unknown(why)), ..assessment };
+        let mut gates: Vec<&GateSpec> = Vec::new();
+        for (name, gate) in &self.config.gates {
+            if !gate.spec.covers(&pod.namespace, &pod.labels) {
+                continue;
+            }
+            let selector = &gate.spec.namespace_selector;
+            match namespace_labels {
+                None if !selector.is_empty() => {
+                    return held("its namespace is not known yet".into(), assessment);
+                }
+                Some(labels) if !selector.matches(labels) => continue,
+                _ => {}
+            }
+            gates.push(&gate.spec);
+            assessment.gates.push(name.clone());
         }
+        let unreadable_gate = self.unreadable_gate(pod, &assessment.gates);
+        if gates.is_empty() && unreadable_gate.is_none() && !self.can_hold(pod) {
+            return assessment;
+        }
+        assessment.prewarm = gates.iter().all(|gate| gate.prewarm);
+        assessment.lineage = match lineage() {
+            Ok(lineage) => lineage,
+            Err(unknown) => return held(unknown.to_string(), assessment),
+        };
+        self.gather_checks(&gates, &mut assessment);
+
         // Checks for the pod of a check would make another such pod, and so on without end.
         if claims_to_run_a_check(pod) {
+            let is_held = !assessment.required().is_empty() || unreadable_gate.is_some();
+            assessment.checks.clear();
+            assessment.post_checks.clear();
             let why = "it is marked as the pod of a check, and no open run calls for its containers";
-            let is_held = !assessment.required().is_empty() || unreadable.is_some();
-            let verdict = if is_held { Verdict::Held(Hold::Unknown(why.into())) } else { Verdict::Free };
-            return Assessment { verdict, checks: BTreeMap::new(), ..assessment };
+            return if is_held { held(why.into(), assessment) } else { assessment };
         }
 
-        assessment.revision_id = self.revision_id(pod, &assessment.lineage);
-        let revision = self.revisions.get(&assessment.revision_id);
-        if let Some((revision, released_at)) = revision.and_then(|found| Some((found, found.released_at?))) {
-            let owed = self.owed(&assessment, revision, released_at);
-            if owed.is_empty() {
+        // A Gate in audit mode must not change what the others hold.
+        let only_audits = assessment.required().is_empty();
+        let is_strict = |gate: &&GateSpec| {
+            gate.revision == RevisionBasis::Template && (gate.is_enforced() || only_audits)
+        };
+        if gates.iter().any(is_strict) {
+            assessment.template = assessment.lineage.template.to_string();
+        }
+        assessment.revision_id = self.revision_id(pod, &assessment.lineage, &assessment.template);
+        let revision = self.revisions.get(&assessment.revision_id).map(|revision| &**revision);
+        let owed = revision.and_then(|revision| self.owed(&assessment, revision));
+        if let Some(revision) = revision {
+            assessment.revoked_by = self.revoking_checks(&gates, revision);
+        }
+        if let Some(owed) = owed {
+            if owed.is_empty() && assessment.revoked_by.is_empty() {
                 return Assessment { verdict: Verdict::Released, ..assessment };
             }
-            assessment.checks.retain(|check, role| *role != RunRole::Required || owed.contains_key(check));
+            assessment.checks.retain(|check, role| *role != RunRole::Required || owed.contains(check));
         }
-        assessment.verdict = match unreadable {
-            Some(((_, name), rejected)) => Verdict::Held(Hold::Unknown(format!(
-                "this agent cannot read the Gate {name}: {}",
-                rejected.reason
-            ))),
-            None => self.weigh(&assessment.required(), revision.map(|revision| &**revision)),
-        };
         assessment
+            .checks
+            .extend(assessment.revoked_by.iter().map(|check| (check.clone(), RunRole::Required)));
+        let required = assessment.required();
+        assessment.needs = required.iter().cloned().collect();
+
+        match (unreadable_gate, assessment.lineage.unread_owner.clone()) {
+            (Some(why), _) | (None, Some(UnreadOwner::Pending(why))) => held(why, assessment),
+            // Holding the pods of every operator whose kind the agent may not read would be an outage.
+            // Those that no other check holds start, and the agent raises an alert.
+            (None, Some(UnreadOwner::Refused(why))) if !required.is_empty() => held(why, assessment),
+            _ => Assessment { verdict: self.weigh(&required, revision), ..assessment },
+        }
+    }
+
+    /// Why a Gate that may cover the pod cannot be applied to it.
+    fn unreadable_gate(&self, pod: &Pod, covering: &[String]) -> Option<String> {
+        let ((_, name), rejected) = self.config.rejected.iter().find(|((kind, name), rejected)| {
+            *kind == Kind::Gate
+                && (rejected.may_cover(&pod.namespace, &pod.labels) || covering.contains(name))
+        })?;
+        Some(format!("this agent cannot read the Gate {name}: {}", rejected.reason))
+    }
+
+    fn gather_checks(&self, gates: &[&GateSpec], assessment: &mut Assessment) {
+        for gate in gates {
+            let role = if gate.is_enforced() { RunRole::Required } else { RunRole::Audit };
+            for check in &gate.checks {
+                self.want(&mut assessment.checks, check, role);
+            }
+            for check in self.with_predecessors(&gate.post_checks) {
+                self.want(&mut assessment.checks, &check, RunRole::Post);
+                assessment.post_checks.insert(check);
+            }
+        }
+        let is_audited = gates.iter().any(|gate| gate.audit_annotated_checks);
+        let role = if is_audited { RunRole::Audit } else { RunRole::Required };
+        for name in assessment.lineage.named_checks() {
+            self.want(&mut assessment.checks, &self.resolve(&assessment.lineage, name), role);
+        }
+    }
+
+    /// The post-checks that have failed under `onPostCheckFailure: revoke`, and not been cleared since.
+    fn revoking_checks(&self, gates: &[&GateSpec], revision: &Revision) -> BTreeSet<String> {
+        let revoking = gates
+            .iter()
+            .filter(|gate| gate.is_enforced() && gate.on_post_check_failure == PostCheckPolicy::Revoke);
+        let mut checks = self.with_predecessors(revoking.flat_map(|gate| &gate.post_checks));
+        checks.retain(|check| {
+            let Some(run) = revision.runs.get(check) else { return false };
+            let is_retried = run.is_outstanding() && revision.revocations > 0;
+            run.state.has_failed() || is_retried
+        });
+        checks
     }
 
     /// The Check that a name in an annotation means.
@@ -233,7 +303,10 @@ impl Judge<'_> {
     /// The span of the pod's revision, whether or not any check applies to it.
     pub fn trace_of(&self, pod: &Pod) -> Option<Context> {
         let lineage = lineage(pod, self.cluster).ok()?;
-        let id = self.revision_id(pod, &lineage);
+        let has_strict_gates =
+            self.config.gates.values().any(|gate| gate.spec.revision == RevisionBasis::Template);
+        let template = if has_strict_gates { self.assess_checks(pod).template } else { String::new() };
+        let id = self.revision_id(pod, &lineage, &template);
         Some(self.revisions.get(&id).map_or_else(
             || Context::of_revision(&id, lineage.traceparent.as_deref().unwrap_or_default()),
             |revision| revision.trace(),
@@ -260,17 +333,36 @@ impl Judge<'_> {
 
     /// A version on the owner may be newer than the pod, whose images then say which revision it is of.
     /// A pod that waits gets the newest such revision, so that it cannot borrow an older release.
-    fn revision_id(&self, pod: &Pod, lineage: &Lineage) -> String {
+    pub(super) fn revision_id(&self, pod: &Pod, lineage: &Lineage, template: &str) -> String {
         let (ours, is_running) = (&lineage.identity, pod.node.is_some());
         let is_unsure = if is_running { lineage.mutable_version } else { lineage.outdated_version };
-        let same_images = self.revisions.values().take_while(|_| is_unsure).filter(|revision| {
-            let theirs = &revision.identity;
-            (&theirs.namespace, &theirs.workload, &theirs.images)
-                == (&ours.namespace, &ours.workload, &ours.images)
+        if is_unsure {
+            let same_images = self.revisions.values().filter(|revision| {
+                let theirs = &revision.identity;
+                (&theirs.namespace, &theirs.workload, &theirs.images, revision.template.as_str())
+                    == (&ours.namespace, &ours.workload, &ours.images, template)
+            });
+            let chosen = same_images
+                .max_by_key(|revision| (revision.released_at.filter(|_| is_running), revision.created_at));
+            if let Some(revision) = chosen {
+                return revision.id.clone();
+            }
+        }
+        let id = ours.id_with_template(&self.scope.cluster, template);
+        if self.revisions.contains_key(&id) {
+            return id;
+        }
+        // The same images may have been decided on under the first one's tag.
+        let by_first_image = lineage.first_image_version.clone().and_then(|version| {
+            self.revisions
+                .get(&Identity { version, ..ours.clone() }.id_with_template(&self.scope.cluster, template))
         });
-        let chosen = same_images
-            .max_by_key(|revision| (revision.released_at.filter(|_| is_running), revision.created_at));
-        chosen.map_or_else(|| ours.id(&self.scope.cluster), |revision| revision.id.clone())
+        match by_first_image {
+            Some(earlier) if earlier.released_at.is_some() || earlier.runs.values().any(Run::is_rejected) => {
+                earlier.id.clone()
+            }
+            _ => id,
+        }
     }
 
     fn weigh(&self, required: &[String], revision: Option<&Revision>) -> Verdict {

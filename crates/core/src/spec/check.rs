@@ -105,7 +105,7 @@ choice! {
 
 record! {
     pub struct HttpCheck {
-        /// May hold `${namespace}`, `${workload}`, `${version}` and `${revision}`, which are percent-encoded.
+        /// May hold `${namespace}`, `${workload}`, `${version}`, `${image}` and `${revision}`, which are percent-encoded.
         url: String => http_url,
         /// The request's method.
         method: HttpMethod = "GET",
@@ -128,8 +128,9 @@ record! {
 /// The values come from pods, which must not choose who is sent a Secret.
 fn check_host(url: &str, secret: Option<&SecretRef>, at: &mut Reader) {
     let host = |value| {
-        let values = template::Values { namespace: value, workload: value, version: value, revision: value };
-        url::Url::parse(&template::fill(url, &values, Escape::Url)).map(|url| url.origin()).ok()
+        url::Url::parse(&template::fill(url, &template::Example(value), Escape::Url))
+            .map(|url| url.origin())
+            .ok()
     };
     if secret.is_some() && at.sound(&["url"]) && host("a") != host("b") {
         at.problem_at(
@@ -162,7 +163,7 @@ fn check_http(check: &HttpCheck, at: &mut Reader) {
 /// Never repeats the URL, which may hold the very password that it is refused for.
 pub(super) fn http_url(text: &str) -> Verdict {
     template::validate(text)?;
-    let example = template::fill(text, &template::Values::EXAMPLE, Escape::Url);
+    let example = template::fill(text, &template::Example("x"), Escape::Url);
     let url = url::Url::parse(&example)
         .map_err(|error| format!("not a URL ({error}); write it like https://host/path"))?;
     if !matches!(url.scheme(), "http" | "https") {
@@ -179,7 +180,7 @@ pub(super) fn http_url(text: &str) -> Verdict {
 
 pub(super) fn host_and_port(text: &str) -> Verdict {
     template::validate(text)?;
-    let example = template::fill(text, &template::Values::EXAMPLE, Escape::Url);
+    let example = template::fill(text, &template::Example("x"), Escape::Url);
     match example.rsplit_once(':') {
         Some((host, port))
             if !port.starts_with('+')
@@ -273,7 +274,7 @@ record! {
     pub struct JobCheck {
         /// Where the Job runs. By default, in the workload's namespace.
         namespace: Option<String> => names::namespace,
-        /// The pod to run, as in a Job. Each attempt is a Job of one pod.
+        /// The pod to run, as in a Job. Images, commands, arguments and `env` values may hold `${version}` and its kin.
         template: PodTemplate,
     }
 }

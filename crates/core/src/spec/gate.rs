@@ -1,9 +1,26 @@
+use std::time::Duration;
+
 use crate::names;
-use crate::schema::{Labels, Reader, choice, record};
+use crate::schema::{Labels, Reader, above_zero, choice, record};
 use crate::selector::Selector;
 
 choice! {
     pub enum GateMode { Enforce = "enforce", Audit = "audit" }
+}
+
+choice! {
+    #[non_exhaustive]
+    pub enum RevisionBasis { Images = "images", Template = "template" }
+}
+
+choice! {
+    #[non_exhaustive]
+    pub enum DisruptiveUpdatePolicy { Warn = "warn", Refuse = "refuse" }
+}
+
+choice! {
+    #[non_exhaustive]
+    pub enum PostCheckPolicy { Report = "report", Revoke = "revoke" }
 }
 
 record! {
@@ -15,7 +32,7 @@ record! {
         selector: Selector,
         /// Checks that a revision must pass before its pods start.
         checks: Vec<String> => names::object,
-        /// Checks run once a revision's first pod is Ready. They are recorded and hold nothing.
+        /// Checks run once a revision's first pod is Ready. See `onPostCheckFailure`.
         post_checks: Vec<String> => names::object,
         /// `audit` runs and records the checks, and holds nothing.
         mode: GateMode = "enforce",
@@ -23,6 +40,16 @@ record! {
         audit_annotated_checks: bool = "false",
         /// Whether nodes may boot for pods while this Gate holds them.
         prewarm: bool = "true",
+        /// The namespaces that it covers, by label. With `namespaces`, both must hold.
+        namespace_selector: Selector,
+        /// What makes a new revision, besides its version: other `images`, or any change of the pod `template`.
+        revision: RevisionBasis = "images",
+        /// What admission does with an update that would stop pods and then hold their successors.
+        on_disruptive_update: DisruptiveUpdatePolicy = "warn",
+        /// `revoke` also holds the revision's new pods, until the failed post-check is retried or overridden.
+        on_post_check_failure: PostCheckPolicy = "report",
+        /// How long a release may go without a Ready pod: by default a Deployment's progress deadline, else 10m.
+        ready_timeout: Option<Duration> => above_zero,
     }
     checked by check_gate
 }
@@ -39,10 +66,21 @@ fn check_gate(gate: &GateSpec, at: &mut Reader) {
 }
 
 impl GateSpec {
+    pub fn is_enforced(&self) -> bool {
+        self.mode == GateMode::Enforce
+    }
+
+    /// Whether it covers a namespace, by name and by labels.
+    pub fn selects_namespace(&self, name: &str, labels: &Labels) -> bool {
+        self.covers_namespace(name) && self.namespace_selector.matches(labels)
+    }
+
+    /// By name alone.
     pub fn covers_namespace(&self, namespace: &str) -> bool {
         self.namespaces.is_empty() || self.namespaces.iter().any(|listed| listed == namespace)
     }
 
+    /// Leaves `namespaceSelector` aside.
     pub fn covers(&self, namespace: &str, labels: &Labels) -> bool {
         self.covers_namespace(namespace) && self.selector.matches(labels)
     }

@@ -18,7 +18,7 @@ pub async fn ask(check: &GrpcCheck, attempt: &Attempt<'_>) -> Result<Outcome, St
     let address = format!(
         "{}://{}",
         if tls.is_some() { "https" } else { "http" },
-        fill_url(&check.address, &attempt.values())?
+        fill_url(&check.address, attempt.revision)?
     );
     let mut endpoint = Endpoint::from_shared(address).map_err(|error| cause(&error))?;
     if let Some(tls) = tls {

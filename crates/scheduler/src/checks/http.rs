@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Certificate, Client, Method, RequestBuilder, StatusCode};
+use reqwest::{Certificate, Client, Method, RequestBuilder, Response};
 use slipway_agent::kubernetes::explain;
 use slipway_core::gate::attempt::{Outcome, judge_query};
 use slipway_core::gate::template::{Escape, fill, fill_url};
@@ -45,13 +45,29 @@ impl Clients {
     }
 }
 
+fn failed(error: reqwest::Error) -> String {
+    cause(&error.without_url())
+}
+
+/// Reads the first MiB, or less once `is_enough`: a body may be a stream that never ends.
+async fn read_body(mut response: Response, is_enough: impl Fn(&[u8]) -> bool) -> Result<Vec<u8>, String> {
+    let mut body = Vec::new();
+    while body.len() < MAX_BODY_BYTES
+        && !is_enough(&body)
+        && let Some(chunk) = response.chunk().await.map_err(failed)?
+    {
+        body.extend(chunk);
+    }
+    Ok(body)
+}
+
 impl Checker {
     async fn send(
         &self,
         request: RequestBuilder,
         secret: Option<&SecretRef>,
         attempt: &Attempt<'_>,
-    ) -> Result<(StatusCode, Vec<u8>), String> {
+    ) -> Result<Response, String> {
         let mut headers = HeaderMap::new();
         if let Some(SecretRef { name }) = secret {
             let secret = self.agent.kube.namespaced::<Secret>(&self.agent.namespace).get(name).await;
@@ -68,53 +84,36 @@ impl Checker {
                 headers.insert(key, value);
             }
         }
-        let failed = |error: reqwest::Error| cause(&error.without_url());
-        let mut response = request
-            .header("traceparent", attempt.trace.to_string())
-            .headers(headers)
-            .send()
-            .await
-            .map_err(failed)?;
-        let mut body = Vec::new();
-        while body.len() < MAX_BODY_BYTES
-            && let Some(chunk) = response.chunk().await.map_err(failed)?
-        {
-            body.extend(chunk);
-        }
-        Ok((response.status(), body))
+        request.header("traceparent", attempt.trace.to_string()).headers(headers).send().await.map_err(failed)
     }
 
     pub(super) async fn http(&self, check: &HttpCheck, attempt: &Attempt<'_>) -> Result<Outcome, String> {
         let method =
             Method::from_bytes(check.method.as_str().as_bytes()).map_err(|error| error.to_string())?;
         let mut request =
-            self.clients.trusting(&check.ca)?.request(method, fill_url(&check.url, &attempt.values())?);
+            self.clients.trusting(&check.ca)?.request(method, fill_url(&check.url, attempt.revision)?);
         for (name, value) in &check.headers {
             request = request.header(name, value);
         }
         if let Some(body) = &check.body {
-            request = request.body(fill(body, &attempt.values(), Escape::Json));
+            request = request.body(fill(body, attempt.revision, Escape::Json));
         }
-        let (status, body) = self.send(request, check.headers_from_secret.as_ref(), attempt).await?;
+        let response = self.send(request, check.headers_from_secret.as_ref(), attempt).await?;
+        let status = response.status();
         let is_expected = if check.expect_status.is_empty() {
             status.is_success()
         } else {
             check.expect_status.contains(&status.as_u16().into())
         };
-        // The body is never repeated: it could echo a secret header.
-        Ok(
-            match check
-                .expect_body
-                .as_ref()
-                .filter(|text| is_expected && !String::from_utf8_lossy(&body).contains(*text))
-            {
-                Some(missing) => Outcome::of(
-                    false,
-                    format!("HTTP {}, without {} in the body", status.as_u16(), quote(missing)),
-                ),
-                None => Outcome::of(is_expected, format!("HTTP {}", status.as_u16())),
-            },
-        )
+        let saw = format!("HTTP {}", status.as_u16());
+        if is_expected && let Some(text) = &check.expect_body {
+            let has_text = |body: &[u8]| String::from_utf8_lossy(body).contains(text);
+            if !has_text(&read_body(response, has_text).await?) {
+                // The body is never repeated: it could echo a secret header.
+                return Ok(Outcome::of(false, format!("{saw}, without {} in the body", quote(text))));
+            }
+        }
+        Ok(Outcome::of(is_expected, saw))
     }
 
     pub(super) async fn prometheus(
@@ -122,20 +121,21 @@ impl Checker {
         check: &PrometheusCheck,
         attempt: &Attempt<'_>,
     ) -> Result<Outcome, String> {
-        let mut url = reqwest::Url::parse(&fill_url(&check.url, &attempt.values())?)
+        let mut url = reqwest::Url::parse(&fill_url(&check.url, attempt.revision)?)
             .map_err(|error| error.to_string())?;
         url.set_path(&format!("{}/api/v1/query", url.path().trim_end_matches('/')));
         let request = self
             .clients
             .trusting(&check.ca)?
             .get(url)
-            .query(&[("query", fill(&check.query, &attempt.values(), Escape::Query))]);
-        let (status, body) = self.send(request, check.headers_from_secret.as_ref(), attempt).await?;
+            .query(&[("query", fill(&check.query, attempt.revision, Escape::Query))]);
+        let response = self.send(request, check.headers_from_secret.as_ref(), attempt).await?;
+        let status = response.status();
         // Any other status is a proxy's, whose words could echo a secret header.
         if !matches!(status.as_u16(), 200 | 400 | 422 | 503) {
             return Err(format!("HTTP {}", status.as_u16()));
         }
-        let reply = serde_json::from_slice(&body)
+        let reply = serde_json::from_slice(&read_body(response, |_| false).await?)
             .map_err(|_| format!("HTTP {}, and the reply is no JSON of at most 1 MiB", status.as_u16()))?;
         Ok(judge_query(&reply, check.condition.parse()?))
     }

@@ -3,15 +3,16 @@
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::batch::v1::{Job, JobSpec};
-use k8s_openapi::api::core::v1::{Container, EnvVar, Pod, PodTemplateSpec};
+use k8s_openapi::api::core::v1::{Container, EnvVar, Event, Pod, PodTemplateSpec};
 use kube::api::{Api, DeleteParams, ListParams, ObjectMeta};
 use kube::runtime::wait::await_condition;
 use serde_json::json;
 use slipway_agent::Agent;
 use slipway_agent::kubernetes::{explain, has_code};
 use slipway_core::gate::attempt::Outcome;
-use slipway_core::gate::{CHECK_JOB_LABEL, RunRole, RunState, is_same_image};
+use slipway_core::gate::{CHECK_JOB_LABEL, RunRole, RunState, is_same_image, job_template};
 use slipway_core::spec::JobCheck;
+use slipway_core::text::shorten;
 use slipway_core::time::{Timestamp, after, elapsed};
 
 use super::Attempt;
@@ -46,15 +47,14 @@ fn environment(attempt: &Attempt<'_>) -> Vec<EnvVar> {
     variables
         .map(|(name, value)| EnvVar {
             name: name.to_owned(),
-            value: Some(value.replace('$', "$$")),
+            value: Some(job_template::literal(value)),
             value_from: None,
         })
         .into()
 }
 
-fn build(name: &str, check: &JobCheck, attempt: &Attempt<'_>) -> Job {
+fn build(name: &str, mut template: PodTemplateSpec, attempt: &Attempt<'_>) -> Job {
     let labels = [(CHECK_JOB_LABEL.to_owned(), attempt.revision.id.clone())];
-    let mut template = (*check.template.0).clone();
     template.metadata.get_or_insert_default().labels.get_or_insert_default().extend(labels.clone());
     let pod = template.spec.get_or_insert_default();
     pod.restart_policy = Some("Never".into());
@@ -137,8 +137,9 @@ pub async fn run(agent: &Agent, check: &JobCheck, attempt: &Attempt<'_>) -> Resu
     );
     let jobs = agent.kube.namespaced::<Job>(namespace);
     let limit = attempt.spec.attempt_limit();
-    let job = find_or_create(&jobs, &name, &build(&name, check, attempt), limit).await?;
-    if !job.spec.as_ref().is_some_and(|spec| does_all_of(&spec.template, &check.template.0)) {
+    let template = job_template::fill(&check.template.0, attempt.revision)?;
+    let job = find_or_create(&jobs, &name, &build(&name, template.clone(), attempt), limit).await?;
+    if !job.spec.as_ref().is_some_and(|spec| does_all_of(&spec.template, &template)) {
         return Err(format!("the Job {namespace}/{name} exists, and does not run what the Check says"));
     }
     let deadline = after(
@@ -161,7 +162,15 @@ pub async fn run(agent: &Agent, check: &JobCheck, attempt: &Attempt<'_>) -> Resu
     };
     let ended = match ending(&job) {
         Some(ended) => Ok(Some(ended)),
-        None => tokio::time::timeout(elapsed(Timestamp::now(), deadline), wait).await,
+        None => tokio::select! {
+            biased;
+            ended = tokio::time::timeout(elapsed(Timestamp::now(), deadline), wait) => ended,
+            why = refusal_of_pod(agent, namespace, &job) => {
+                // The Job controller would go on trying, and might run it after the attempt has ended.
+                jobs.delete(&name, &DeleteParams::background()).await.ok();
+                return Err(format!("the pod of the Job {namespace}/{name} was refused: {why}"));
+            }
+        },
     };
     Ok(match ended {
         Ok(Some((true, _))) => Outcome::of(true, format!("the Job {namespace}/{name} completed")),
@@ -190,6 +199,38 @@ pub async fn run(agent: &Agent, check: &JobCheck, attempt: &Attempt<'_>) -> Resu
             )
         }
     })
+}
+
+/// Resolves only if admission refuses the Job's pod. Nothing but an Event of the Job controller says so.
+async fn refusal_of_pod(agent: &Agent, namespace: &str, job: &Job) -> String {
+    let events = agent.kube.namespaced::<Event>(namespace);
+    let uid = job.metadata.uid.as_deref().unwrap_or_default();
+    let of_job = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
+    let has_pod = || {
+        let is_ours =
+            |pod: &slipway_core::cluster::Pod| pod.owner.as_ref().is_some_and(|owner| &*owner.uid == uid);
+        agent.view(|view| view.cluster.pods.values().any(|pod| is_ours(pod)))
+    };
+    loop {
+        tokio::time::sleep(RETRY).await;
+        if has_pod() {
+            return std::future::pending().await;
+        }
+        let listed = events.list(&of_job).await;
+        let failures =
+            listed.into_iter().flatten().filter(|event| event.reason.as_deref() == Some("FailedCreate"));
+        if let Some(message) = failures.filter_map(|event| event.message).find(|message| is_refusal(message))
+            && !has_pod()
+        {
+            return shorten(message.trim_start_matches("Error creating: "), LOG_TAIL_CHARS);
+        }
+    }
+}
+
+/// As opposed to a webhook that is down, or a quota that is still being counted.
+fn is_refusal(message: &str) -> bool {
+    ["is forbidden", "is invalid", "denied"].iter().any(|words| message.contains(words))
+        && !message.contains("status unknown for quota")
 }
 
 /// Whether the Job's pod has started, and what it says of its trouble.

@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use slipway_agent::Agent;
 use slipway_core::gate::attempt::Outcome;
-use slipway_core::gate::template::Values;
 use slipway_core::gate::{Lineage, Revision, Run, RunState};
 use slipway_core::spec::CheckSpec;
 use slipway_core::time::show;
@@ -24,12 +23,6 @@ pub struct Attempt<'a> {
     pub run: &'a Run,
     /// The span of this attempt, which whatever is called may continue.
     pub trace: slipway_api::trace::Context,
-}
-
-impl Attempt<'_> {
-    fn values(&self) -> Values<'_> {
-        self.revision.identity.values(&self.revision.id)
-    }
 }
 
 pub struct Checker {

@@ -154,9 +154,8 @@ impl Subscriber {
         let mut bytes = 0;
         while let Some(change) = changes.get(self.sent).filter(|_| bytes < PART_BYTES) {
             self.sent += 1;
-            if self.with_revisions
-                || !matches!(change.change, Some(Change::Revision(_) | Change::DeletedRevision(_)))
-            {
+            let is_resource = matches!(change.change, Some(Change::Resource(_) | Change::DeletedResource(_)));
+            if is_resource || self.with_revisions {
                 bytes += change.encoded_len();
                 part.changes.push(change.clone());
             }

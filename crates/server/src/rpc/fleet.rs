@@ -57,7 +57,9 @@ pub async fn ask(app: Arc<App>, caller: Caller, request: pb::AskRequest) -> Resu
     }
     let question = request.question.filter(|question| question.question.is_some());
     let question = question.ok_or_else(|| Error::field("question", "ask one of the questions"))?;
-    Ok(pb::AskResponse { answer: relay(&app, &caller, &cluster, agent, Request::Question(question)).await? })
+    Ok(pb::AskResponse {
+        answer: relay(&app, &caller, &cluster, agent, Request::Question(question)).await?.answer,
+    })
 }
 
 pub async fn drain_node(
@@ -68,18 +70,18 @@ pub async fn drain_node(
     let cluster = caller.cluster(&request.cluster)?;
     slipway_core::names::subdomain(&request.node).map_err(|message| Error::field("node", message))?;
     Ok(pb::DrainNodeResponse {
-        answer: relay(&app, &caller, &cluster, AgentType::Autoscaler, Request::Drain(request)).await?,
+        answer: relay(&app, &caller, &cluster, AgentType::Autoscaler, Request::Drain(request)).await?.answer,
     })
 }
 
 /// The leader's stream may end at another replica, so the request travels through the store.
-async fn relay(
+pub(super) async fn relay(
     app: &App,
     caller: &Caller,
     cluster: &str,
     agent: AgentType,
     request: Request,
-) -> Result<Option<pb::Answer>> {
+) -> Result<pb::Reply> {
     let request = pb::AgentRequest { id: 0, author: caller.name().to_owned(), request: Some(request) };
     let unavailable = |what: &str| {
         Error::new(Code::Unavailable, format!("the {} agent of the cluster {cluster} {what}", agent.name()))
@@ -92,7 +94,7 @@ async fn relay(
     let deadline = tokio::time::Instant::now() + REPLY_TIMEOUT;
     while tokio::time::Instant::now() < deadline {
         match app.store.poll_reply(id, stream).await? {
-            Some(reply) if reply.code == 0 => return Ok(reply.answer),
+            Some(reply) if reply.code == 0 => return Ok(reply),
             Some(reply) => {
                 return Err(Error::new(
                     Code::from(reply.code),

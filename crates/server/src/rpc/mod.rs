@@ -7,7 +7,9 @@ mod config;
 mod fleet;
 mod reports;
 mod runs;
+mod sightings;
 mod tokens;
+mod verdicts;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -55,7 +57,7 @@ impl Services {
             .calls
             .get_or_create(&[("method", method.to_owned()), ("code", format!("{code:?}"))])
             .inc();
-        if matches!(method, "apply" | "delete" | "rollback" | "decide" | "drain_node") {
+        if matches!(method, "apply" | "delete" | "rollback" | "decide" | "retry_all" | "drain_node") {
             span.failed(outcome.as_ref().err()).emit();
         }
         Ok(Response::new(outcome?))
@@ -100,7 +102,10 @@ service! {
 service! {
     pb::run_service_server::RunService {}
     list_revisions(pb::ListRevisionsRequest) -> pb::ListRevisionsResponse, READERS => runs::list;
-    decide(pb::DecideRequest) -> pb::DecideResponse, DECIDERS => runs::decide;
+    decide(pb::DecideRequest) -> pb::DecideResponse, DECIDERS => verdicts::decide;
+    retry_all(pb::RetryAllRequest) -> pb::RetryAllResponse, DECIDERS => verdicts::retry_all;
+    list_approvals(pb::ListApprovalsRequest) -> pb::ListApprovalsResponse, READERS => runs::approvals;
+    preflight(pb::PreflightRequest) -> pb::PreflightResponse, DECIDERS => runs::preflight;
 }
 
 service! {

@@ -6,11 +6,13 @@ use prost::Message;
 use slipway_api::pb::{self, AgentType, report::Report};
 use slipway_api::{MAX_REPORTS_PER_CALL, convert};
 use slipway_core::gate::{MAX_NAME_CHARS, Revision, Run};
+use slipway_core::names;
 use slipway_core::spec::{Key, Kind};
 use slipway_core::text::{printable, shorten};
 use slipway_core::time::Timestamp;
 
 use super::agent_stream::origin;
+use super::sightings;
 use crate::App;
 use crate::access::Caller;
 use crate::error::{Error, Result};
@@ -20,7 +22,7 @@ const MAX_REPORT_BYTES: usize = 256 << 10;
 const MAX_MESSAGE_CHARS: usize = 4000;
 
 /// Why one report was not stored. The others of its call still are.
-type Verdict = Result<(), String>;
+pub(super) type Verdict = Result<(), String>;
 
 pub async fn report(app: Arc<App>, caller: Caller, request: pb::ReportRequest) -> Result<pb::ReportResponse> {
     let origin = origin(&caller, request.origin)?;
@@ -35,13 +37,29 @@ pub async fn report(app: Arc<App>, caller: Caller, request: pb::ReportRequest) -
         let verdict = match (report.encoded_len() > MAX_REPORT_BYTES, report.report, agent) {
             (true, ..) => Err(format!("larger than {} KiB", MAX_REPORT_BYTES >> 10)),
             (_, Some(Report::Seen(revision)), AgentType::Scheduler) => {
-                seen(&mut writer, cluster, revision.into()).await?
+                sightings::seen(&mut writer, cluster, revision.into()).await?
             }
             (_, Some(Report::Progress(report)), AgentType::Scheduler) => {
                 progress(&mut writer, cluster, report).await?
             }
             (_, Some(Report::Release(report)), AgentType::Scheduler) => {
                 release(&mut writer, cluster, report).await?
+            }
+            (_, Some(Report::Grant(grant)), AgentType::Scheduler) => {
+                sightings::grant(&mut writer, cluster, grant.into()).await?
+            }
+            (_, Some(Report::Revocation(report)), AgentType::Scheduler) => {
+                let revoke = |revision: &mut Revision, now| revision.revoke_after(&report.check, now);
+                change(&mut writer, cluster, &report.revision_id, revoke).await?
+            }
+            (_, Some(Report::Enforcement(record)), AgentType::Scheduler) => {
+                match names::namespace(&record.namespace) {
+                    Ok(()) => Ok(writer.save_enforcement(cluster, record).await?),
+                    refused => refused,
+                }
+            }
+            (_, Some(Report::DeletedEnforcement(namespace)), AgentType::Scheduler) => {
+                Ok(writer.delete_enforcements(cluster, Some(&printable(&namespace))).await?)
             }
             (_, Some(Report::Status(report)), _) => status(&mut writer, cluster, agent, report).await?,
             (_, Some(Report::Decision(decision)), _) => {
@@ -55,11 +73,11 @@ pub async fn report(app: Arc<App>, caller: Caller, request: pb::ReportRequest) -
     Ok(pb::ReportResponse { refusals })
 }
 
-fn line(text: &str, max: usize) -> String {
+pub(super) fn line(text: &str, max: usize) -> String {
     shorten(&printable(text), max)
 }
 
-fn is_name(text: &str) -> bool {
+pub(super) fn is_name(text: &str) -> bool {
     !text.is_empty() && text == line(text, MAX_NAME_CHARS)
 }
 
@@ -78,32 +96,6 @@ fn tidy(decision: pb::Decision, agent: AgentType) -> pb::Decision {
         linked_trace_ids: decision.linked_trace_ids.iter().map(|id| line(id, 32)).collect(),
         ..decision
     }
-}
-
-async fn seen(writer: &mut Writer, cluster: &str, reported: Revision) -> Result<Verdict> {
-    let identity = reported.identity;
-    let names_are_valid = [&identity.workload, &identity.version]
-        .into_iter()
-        .chain(reported.runs.keys())
-        .all(|name| is_name(name));
-    let images_are_valid = identity.images.iter().all(|image| *image == printable(image));
-    if !names_are_valid || !images_are_valid || slipway_core::names::namespace(&identity.namespace).is_err() {
-        return Ok(Err("a name in it is empty, too long or not printable".into()));
-    }
-    if reported.id != identity.id(cluster) {
-        return Ok(Err("its id is not the one that this server derives".into()));
-    }
-    let stored = writer.revision(cluster, &reported.id).await?;
-    let mut revision = match stored.clone() {
-        Some(stored) => stored,
-        None => Revision {
-            runs: writer.take_early_verdicts(cluster, &identity).await?,
-            traceparent: line(&reported.traceparent, 200),
-            ..Revision::new(cluster, identity, writer.now)
-        },
-    };
-    reported.runs.values().for_each(|run| revision.expect(&run.check, run.role));
-    writer.save(cluster, stored.as_ref(), &revision).await.map(Ok)
 }
 
 async fn change(

@@ -64,7 +64,7 @@ impl Writer {
             .execute(&mut *self.tx)
             .await?;
         sqlx::query("DELETE FROM agents WHERE cluster = $1").bind(cluster).execute(&mut *self.tx).await?;
-        Ok(())
+        self.delete_enforcements(cluster, None).await
     }
 
     /// A mistyped name must not look like a success.

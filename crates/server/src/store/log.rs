@@ -7,7 +7,7 @@ use prost::Message;
 use slipway_api::pb::{self, change::Change};
 use slipway_core::time::Timestamp;
 
-use super::{SqlTime, Store, resources, revisions, seconds};
+use super::{SqlTime, Store, enforcements, resources, revisions, seconds};
 use crate::error::Result;
 
 /// A commit, in one particular history. The default is the start of every history.
@@ -141,9 +141,11 @@ impl Store {
         let head = head(&mut *tx, cluster).await?;
         let resources = resources::all(&mut tx, cluster).await?;
         let revisions = revisions::all(&mut tx, cluster).await?;
+        let enforcements = enforcements::all(&mut tx, cluster).await?;
         tx.commit().await?;
         let resources = resources.iter().map(|row| Change::Resource(row.into()));
         let changes = resources.chain(revisions.iter().map(|revision| Change::Revision(revision.into())));
+        let changes = changes.chain(enforcements.into_iter().map(Change::Enforcement));
         Ok(Snapshot { head, changes: changes.map(|change| pb::Change { change: Some(change) }).collect() })
     }
 

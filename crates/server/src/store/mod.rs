@@ -1,8 +1,11 @@
 //! The Postgres store. Every value reaches SQL as a bound parameter.
 
 mod agents;
+mod approvals;
 mod clusters;
 mod decisions;
+mod early_verdicts;
+mod enforcements;
 mod log;
 mod resources;
 mod revisions;
@@ -10,6 +13,7 @@ mod tokens;
 mod writer;
 
 pub use agents::Presence;
+pub use early_verdicts::EarlyVerdict;
 pub use log::{Commit, Continuation, Head, Position, Snapshot};
 pub use resources::Row as ResourceRow;
 pub use writer::Writer;

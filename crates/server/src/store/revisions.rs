@@ -1,12 +1,13 @@
-//! Revisions, their runs, and verdicts that came before any pod.
+//! Revisions and their runs.
 
 use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use jiff_sqlx::ToSqlx;
+use prost::Message;
 use slipway_api::json::word;
 use slipway_api::pb::{self, change::Change};
-use slipway_core::gate::{Identity, Revision, Run, RunRole, RunState};
+use slipway_core::gate::{AGENT, Identity, Revision, RevisionFilter, Run, RunRole, RunState};
 use sqlx::PgConnection;
 
 use super::{SqlTime, Store, Writer, counter, seconds};
@@ -28,6 +29,52 @@ struct RevisionRow {
     created_at: SqlTime,
     released_at: Option<SqlTime>,
     revocations: i64,
+    record: Vec<u8>,
+}
+
+impl RevisionRow {
+    fn with_runs(self, runs: BTreeMap<String, Run>) -> Result<Revision> {
+        let mut record = Revision::from(pb::Revision::decode(self.record.as_slice())?);
+        let revocations = counter(self.revocations);
+        // Slipway 0.1 revokes without touching the record, and may have run since it was written.
+        if record.revocations != revocations {
+            record.is_released_by_owner = false;
+            record.released_until = None;
+            for owner in record.owners.values_mut() {
+                owner.take_back_releases();
+            }
+        }
+        Ok(Revision {
+            id: self.id,
+            identity: Identity {
+                namespace: self.namespace,
+                workload: self.workload,
+                version: self.version,
+                images: self.images,
+            },
+            traceparent: self.traceparent,
+            created_at: self.created_at.to_jiff(),
+            released_at: self.released_at.map(SqlTime::to_jiff),
+            revocations,
+            runs,
+            ..record
+        })
+    }
+}
+
+/// The fields that have no column of their own.
+fn record_of(revision: &Revision) -> Vec<u8> {
+    let whole = pb::Revision::from(revision);
+    let record = pb::Revision {
+        revocations: whole.revocations,
+        template: whole.template,
+        image: whole.image,
+        owners: whole.owners,
+        released_by_owner: whole.released_by_owner,
+        released_until: whole.released_until,
+        ..Default::default()
+    };
+    record.encode_to_vec()
 }
 
 #[derive(sqlx::FromRow)]
@@ -47,7 +94,7 @@ struct RunRow {
 }
 
 /// A state from a later version holds the pod.
-fn state(word: &str) -> RunState {
+pub(super) fn state(word: &str) -> RunState {
     word.parse().unwrap_or(RunState::Error)
 }
 
@@ -59,7 +106,7 @@ async fn select(
     limit: Option<i64>,
 ) -> Result<Vec<(i64, Revision)>> {
     let rows: Vec<RevisionRow> = sqlx::query_as(
-        "SELECT id, serial, namespace, workload, version, images, traceparent, created_at, released_at, revocations
+        "SELECT id, serial, namespace, workload, version, images, traceparent, created_at, released_at, revocations, record
          FROM revisions
          WHERE cluster = $1 AND ($2 = '' OR namespace = $2) AND ($3 = '' OR workload = $3) AND ($4 = '' OR version = $4)
            AND ($5 = '' OR id = $5) AND serial < $8
@@ -78,12 +125,20 @@ async fn select(
     .bind(limit)
     .fetch_all(&mut *connection)
     .await?;
+    with_runs(connection, &filter.cluster, rows).await
+}
+
+async fn with_runs(
+    connection: &mut PgConnection,
+    cluster: &str,
+    rows: Vec<RevisionRow>,
+) -> Result<Vec<(i64, Revision)>> {
     let run_rows: Vec<RunRow> = sqlx::query_as(
         "SELECT revision_id, check_name, state, role, message, generation, attempts, failures, consecutive_passes,
                 started_at, finished_at, decided_by
          FROM runs WHERE cluster = $1 AND revision_id = ANY($2)",
     )
-    .bind(&filter.cluster)
+    .bind(cluster)
     .bind(rows.iter().map(|row| row.id.as_str()).collect::<Vec<_>>())
     .fetch_all(connection)
     .await?;
@@ -106,23 +161,10 @@ async fn select(
         runs.entry(row.revision_id).or_default().insert(run.check.clone(), run);
     }
     let revision = |row: RevisionRow| {
-        let revision = Revision {
-            runs: runs.remove(&row.id).unwrap_or_default(),
-            id: row.id,
-            identity: Identity {
-                namespace: row.namespace,
-                workload: row.workload,
-                version: row.version,
-                images: row.images,
-            },
-            traceparent: row.traceparent,
-            created_at: row.created_at.to_jiff(),
-            released_at: row.released_at.map(SqlTime::to_jiff),
-            revocations: counter(row.revocations),
-        };
-        (row.serial, revision)
+        let runs = runs.remove(&row.id).unwrap_or_default();
+        Ok((row.serial, row.with_runs(runs)?))
     };
-    Ok(rows.into_iter().map(revision).collect())
+    rows.into_iter().map(revision).collect()
 }
 
 async fn matching(connection: &mut PgConnection, filter: pb::ListRevisionsRequest) -> Result<Vec<Revision>> {
@@ -167,9 +209,6 @@ impl Store {
     }
 
     pub async fn prune_revisions(&self, keep: Duration) -> Result<()> {
-        let early =
-            sqlx::query("DELETE FROM early_verdicts WHERE decided_at < now() - make_interval(secs => $1)");
-        early.bind(seconds(keep)).execute(self.pool()?).await?;
         let clusters = sqlx::query_scalar(concat!("SELECT DISTINCT cluster FROM ", expired!()));
         let clusters: Vec<String> =
             clusters.bind(seconds(keep)).bind(KEPT_RELEASES).fetch_all(self.pool()?).await?;
@@ -208,14 +247,38 @@ impl Writer {
         .pop())
     }
 
-    /// The revisions that show this version, whatever their images. Newest first.
-    pub async fn revisions_of(&mut self, cluster: &str, identity: &Identity) -> Result<Vec<Revision>> {
-        let Identity { namespace, workload, version, .. } = identity.clone();
-        matching(
-            &mut self.tx,
-            pb::ListRevisionsRequest { namespace, workload, version, ..of_cluster(cluster) },
+    /// Newest first.
+    pub async fn revisions_named(&mut self, cluster: &str, name: &RevisionFilter) -> Result<Vec<Revision>> {
+        // The text narrows the search, and the name then decides.
+        let version = name.image.as_ref().map_or("", |image| image.version());
+        let rows = sqlx::query_as(
+            "SELECT id, serial, namespace, workload, version, images, traceparent, created_at, released_at, revocations, record
+             FROM revisions
+             WHERE cluster = $1 AND namespace = $2 AND workload = coalesce($3, workload) AND version = coalesce($4, version)
+               AND ($5 = 'latest' OR strpos(array_to_string(images, ' '), $5) > 0)
+             ORDER BY serial DESC",
         )
-        .await
+        .bind(cluster)
+        .bind(&name.namespace)
+        .bind(&name.workload)
+        .bind(&name.version)
+        .bind(version)
+        .fetch_all(&mut *self.tx)
+        .await?;
+        let found = with_runs(&mut self.tx, cluster, rows).await?.into_iter().map(|(_, revision)| revision);
+        Ok(found.filter(|revision| name.matches(&revision.identity)).collect())
+    }
+
+    /// The ids of revisions in which a check has not passed, though no person has said no. Oldest failure first.
+    pub async fn failed_under(&mut self, cluster: &str, check: &str, namespace: &str) -> Result<Vec<String>> {
+        let failed = [RunState::Failed, RunState::Error, RunState::NoData, RunState::TimedOut];
+        let query = sqlx::query_scalar(
+            "SELECT id FROM revisions JOIN runs ON runs.cluster = revisions.cluster AND revision_id = id
+             WHERE revisions.cluster = $1 AND check_name = $2 AND $3 IN ('', namespace) AND state = ANY($4) AND decided_by = $5
+             ORDER BY finished_at",
+        );
+        let query = query.bind(cluster).bind(check).bind(namespace).bind(failed.map(RunState::as_str));
+        Ok(query.bind(AGENT).fetch_all(&mut *self.tx).await?)
     }
 
     /// Stores `revision`, and announces it if it differs from `before`. Either way it counts as seen.
@@ -227,9 +290,10 @@ impl Writer {
     ) -> Result<()> {
         let Identity { namespace, workload, version, images } = &revision.identity;
         sqlx::query(
-            "INSERT INTO revisions (cluster, id, namespace, workload, version, images, traceparent, created_at, seen_at, released_at, revocations)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $9, $10)
-             ON CONFLICT (cluster, id) DO UPDATE SET seen_at = $8, released_at = $9, revocations = $10",
+            "INSERT INTO revisions (cluster, id, namespace, workload, version, images, traceparent, created_at, seen_at, released_at,
+                                    revocations, record, present)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $9, $10, $11, $12)
+             ON CONFLICT (cluster, id) DO UPDATE SET seen_at = $8, released_at = $9, revocations = $10, record = $11, present = $12",
         )
         .bind(cluster)
         .bind(&revision.id)
@@ -241,6 +305,8 @@ impl Writer {
         .bind(self.now.to_sqlx())
         .bind(revision.released_at.map(ToSqlx::to_sqlx))
         .bind(i64::from(revision.revocations))
+        .bind(record_of(revision))
+        .bind(revision.owners.values().any(|owner| owner.is_present))
         .execute(&mut *self.tx)
         .await?;
         for run in
@@ -272,52 +338,6 @@ impl Writer {
         }
         if before != Some(revision) {
             self.record(cluster, Change::Revision(revision.into()));
-        }
-        Ok(())
-    }
-
-    /// Removes and returns the verdicts that wait for this version.
-    pub async fn take_early_verdicts(
-        &mut self,
-        cluster: &str,
-        identity: &Identity,
-    ) -> Result<BTreeMap<String, Run>> {
-        let rows: Vec<(String, String, String, String, SqlTime)> = sqlx::query_as(
-            "DELETE FROM early_verdicts WHERE cluster = $1 AND namespace = $2 AND workload = $3 AND version = $4
-             RETURNING check_name, state, message, decided_by, decided_at",
-        )
-        .bind(cluster)
-        .bind(&identity.namespace)
-        .bind(&identity.workload)
-        .bind(&identity.version)
-        .fetch_all(&mut *self.tx)
-        .await?;
-        let run = |(check, word, message, by, at): (String, String, String, String, SqlTime)| {
-            let mut run = Run::pending(&check, RunRole::Audit);
-            run.finish(state(&word), &message, &by, at.to_jiff());
-            (check, run)
-        };
-        Ok(rows.into_iter().map(run).collect())
-    }
-
-    /// Keeps the finished runs of `placeholder` for the first revision that shows its version.
-    pub async fn keep_early_verdicts(&mut self, cluster: &str, placeholder: &Revision) -> Result<()> {
-        for (run, decided_at) in placeholder.runs.values().filter_map(|run| Some((run, run.finished_at?))) {
-            sqlx::query(
-                "INSERT INTO early_verdicts (cluster, namespace, workload, version, check_name, state, message, decided_by, decided_at)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
-            )
-            .bind(cluster)
-            .bind(&placeholder.identity.namespace)
-            .bind(&placeholder.identity.workload)
-            .bind(&placeholder.identity.version)
-            .bind(&run.check)
-            .bind(run.state.as_str())
-            .bind(&run.message)
-            .bind(&run.decided_by)
-            .bind(decided_at.to_sqlx())
-            .execute(&mut *self.tx)
-            .await?;
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
+use slipway_core::gate::Milestone;
 use slipway_core::spec::Kind;
 
 use super::{duration, namespace_name, object_name};
@@ -22,7 +23,7 @@ pub enum ClientCommand {
     Diff(Files),
     /// Check files without a server
     Validate(Files),
-    /// List objects, runs, decisions, agents or clusters
+    /// List objects, runs, approvals, decisions, agents or clusters
     Get(Get),
     /// Delete an object
     Delete(Object),
@@ -46,7 +47,14 @@ pub enum ClientCommand {
     /// Fail an external check
     Reject(Decide),
     /// Run a failed check again
-    Retry(Decide),
+    #[command(mut_args(optional_with_all))]
+    Retry {
+        #[command(flatten)]
+        verdict: Decide,
+        /// For every revision in which it has failed, or every one in --namespace; rejections stay
+        #[arg(long)]
+        all: bool,
+    },
     /// Let any check count as passed; needs --reason
     Override(Decide),
     /// Take back a pass, so that new pods of the revision are held again
@@ -55,6 +63,20 @@ pub enum ClientCommand {
     Wait {
         #[command(flatten)]
         revision: RevisionName,
+        /// released; ready, once a pod is Ready; or verified, once the post-checks have passed too
+        #[arg(long, value_name = "STAGE", default_value = "released")]
+        until: Milestone,
+        /// Give up after this long
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        timeout: Option<Duration>,
+    },
+    /// Run the checks of rendered manifests and wait for their release, so that their rollout is not held
+    Preflight {
+        #[command(flatten)]
+        files: Files,
+        /// For objects that name none
+        #[arg(short, long, value_name = "NS", default_value = "default", value_parser = namespace_name)]
+        namespace: String,
         /// Give up after this long
         #[arg(long, value_name = "DURATION", value_parser = duration)]
         timeout: Option<Duration>,
@@ -175,6 +197,9 @@ pub enum Listed {
     All,
     #[value(alias = "run")]
     Runs,
+    /// What waits for a person, and verdicts that no pod has taken up
+    #[value(alias = "approval")]
+    Approvals,
     #[value(alias = "decision")]
     Decisions,
     #[value(alias = "agent")]
@@ -187,7 +212,7 @@ pub enum Listed {
 pub struct Get {
     #[arg(ignore_case = true)]
     pub what: Listed,
-    /// An object's name; for runs a check, for decisions a subject, for agents a type
+    /// An object's name; for runs and approvals a check, for decisions a subject, for agents a type
     pub name: Option<String>,
     #[command(flatten)]
     pub output: Output,
@@ -197,16 +222,16 @@ pub struct Get {
     /// Only objects with these labels
     #[arg(short = 'l', long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label)]
     pub selector: Vec<(String, String)>,
-    /// Only runs in this namespace
+    /// Only runs or approvals in this namespace
     #[arg(short, long, value_name = "NS")]
     pub namespace: Option<String>,
-    /// Only runs of this workload
+    /// Only runs or approvals of this workload
     #[arg(long, value_name = "NAME")]
     pub workload: Option<String>,
-    /// Only runs of this version
+    /// Only runs or approvals of this version
     #[arg(long, value_name = "VERSION")]
     pub version: Option<String>,
-    /// Only runs of this revision
+    /// Only runs or approvals of this revision
     #[arg(long, value_name = "ID")]
     pub revision: Option<String>,
     /// Only runs in this state, such as Failed
@@ -236,14 +261,24 @@ pub struct RevisionName {
     #[arg(short, long, value_name = "NS", value_parser = namespace_name, required_unless_present = "revision")]
     pub namespace: Option<String>,
     /// The workload
-    #[arg(long, value_name = "NAME", required_unless_present = "revision")]
+    #[arg(long, value_name = "NAME", required_unless_present_any = ["revision", "image"])]
     pub workload: Option<String>,
     /// Its version
-    #[arg(long, value_name = "VERSION", required_unless_present = "revision")]
+    #[arg(long, value_name = "VERSION", required_unless_present_any = ["revision", "image"])]
     pub version: Option<String>,
-    /// The revision's id, in place of those three
+    /// One of its images, by tag or digest; with this, --workload and --version may be left out
+    #[arg(long, value_name = "REF")]
+    pub image: Option<String>,
+    /// The revision's id, in place of those four
     #[arg(long, value_name = "ID")]
     pub revision: Option<String>,
+}
+
+fn optional_with_all(flag: clap::Arg) -> clap::Arg {
+    match flag.get_id().as_str() {
+        "namespace" | "workload" | "version" => flag.required_unless_present("all"),
+        _ => flag,
+    }
 }
 
 #[derive(Args)]

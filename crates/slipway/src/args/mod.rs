@@ -118,24 +118,41 @@ pub fn command() -> clap::Command {
     with_variables(Arguments::command())
 }
 
-/// A revision has two spellings, and the one on the command line wins: a check's Job has variables for both.
+/// A revision has several spellings, and the one on the command line wins: a check's Job has variables
+/// for two of them, and `SLIPWAY_IMAGE` is also the canary's image.
 fn settle_revision(matches: clap::ArgMatches) -> clap::ArgMatches {
     let Some((name, flags)) =
         matches.subcommand().filter(|(_, flags)| flags.ids().any(|id| id == "RevisionName"))
     else {
         return matches;
     };
-    let is_typed = |flag: &str| flags.value_source(flag) == Some(ValueSource::CommandLine);
-    if !["namespace", "workload", "version"].into_iter().any(is_typed) {
-        return matches;
+    let is_typed = |flag: &str| {
+        flags.ids().any(|id| id == flag) && flags.value_source(flag) == Some(ValueSource::CommandLine)
+    };
+    let conflict = |why| command().error(clap::error::ErrorKind::ArgumentConflict, why).exit();
+    let is_named = ["namespace", "workload", "version", "image"].into_iter().any(is_typed);
+    if is_named && is_typed("revision") {
+        conflict(
+            "--revision stands in place of --namespace, --workload, --version and --image; give one or the other",
+        );
     }
-    let without_variable = |flag: clap::Arg| flag.env(None);
-    if is_typed("revision") {
-        let why =
-            "--revision stands in place of --namespace, --workload and --version; give one or the other";
-        command().error(clap::error::ErrorKind::ArgumentConflict, why).exit();
+    if is_typed("all") && ["workload", "version", "image", "revision"].into_iter().any(is_typed) {
+        conflict("--all retries every revision, and can be narrowed only by --namespace");
     }
-    command().mut_subcommand(name, |command| command.mut_arg("revision", without_variable)).get_matches()
+    let mut ignored_variables = Vec::new();
+    if is_named {
+        ignored_variables.push("revision");
+    }
+    if is_typed("image") {
+        ignored_variables.extend(["workload", "version"]);
+    } else if flags.contains_id("revision") || (flags.contains_id("workload") && flags.contains_id("version"))
+    {
+        ignored_variables.push("image");
+    }
+    let without_variables = |command: clap::Command| {
+        ignored_variables.iter().fold(command, |command, id| command.mut_arg(id, |flag| flag.env(None)))
+    };
+    command().mut_subcommand(name, without_variables).get_matches()
 }
 
 pub fn parse() -> Arguments {

@@ -5,7 +5,7 @@ use slipway_api::convert::kind_number;
 use slipway_api::json::word;
 use slipway_api::pb::{self, Outcome};
 use slipway_core::schema::Problem;
-use slipway_core::spec::{Kind, relate};
+use slipway_core::spec::{DEFAULT_CLUSTER, Kind, relate};
 use slipway_core::text::{count, list};
 use tonic_types::StatusExt;
 
@@ -73,16 +73,54 @@ async fn send(session: &Session, mut input: Input, dry_run: bool) -> Result<Vec<
 }
 
 pub async fn apply(session: &Session, input: Input, dry_run: bool) -> Result {
-    for result in send(session, input, dry_run).await? {
+    let results = send(session, input, dry_run).await?;
+    let mut clusters = std::collections::BTreeSet::new();
+    for result in &results {
         let outcome = word("Outcome", result.outcome).to_lowercase();
-        let resource = result.resource.unwrap_or_default();
-        let (title, source) = (title(&resource), &resource.meta().source);
+        let Some(resource) = &result.resource else { continue };
+        let (title, source) = (title(resource), &resource.meta().source);
         say(format!("{title} {outcome}{}", if dry_run { " (dry run)" } else { "" }))?;
         if !source.is_empty() {
             note(format!("warning: {title} is still owned by {source}, and goes when that drops it"));
         }
+        clusters.insert(resource.meta().cluster.as_str());
+    }
+    // The objects are stored, so a failure from here on is no failure of the command.
+    let known = super::get::clusters(session).await;
+    for name in clusters {
+        note(format!("{} the cluster {name}", if dry_run { "checked against" } else { "applied to" }));
+        let is_served = |all: &Vec<pb::Cluster>| {
+            all.iter().any(|cluster| cluster.name == name && !cluster.uid.is_empty())
+        };
+        if known.as_ref().is_ok_and(|all| !is_served(all)) {
+            note(format!(
+                "warning: no agent has ever served the cluster {name}, so nothing acts on these yet; check --cluster"
+            ));
+        }
+    }
+    if !dry_run {
+        for result in &results {
+            offer_retry(session, result).await;
+        }
     }
     Ok(())
+}
+
+/// A run that has failed stays so when its Check is mended.
+async fn offer_retry(session: &Session, result: &pb::Applied) {
+    let Some(check) = result.resource.as_ref().filter(|resource| resource.kind() == pb::Kind::Check) else {
+        return;
+    };
+    let pb::Metadata { name, cluster, .. } = check.meta();
+    if result.outcome() == Outcome::Updated
+        && let Ok(failed @ 1..) = super::verdicts::failed_runs(session, cluster, name, "").await
+    {
+        let flag = if cluster == DEFAULT_CLUSTER { String::new() } else { format!(" --cluster {cluster}") };
+        let revisions = count(failed, "revision");
+        note(format!(
+            "note: {name} has failed for {revisions}; `slipway retry {name} --all{flag}` runs it again"
+        ));
+    }
 }
 
 /// What an author wrote, without what the server adds.
@@ -240,6 +278,7 @@ pub async fn rollback(session: &Session, Object { kind, name }: Object, to: Opti
         session.reply(session.client.config().rollback(request).await)?;
     let result = result.unwrap_or_default();
     let resource = result.resource.clone().unwrap_or_default();
+    offer_retry(session, &result).await;
     say(match result.outcome() {
         Outcome::Unchanged => format!("{} is as in version {restored_version} already", title(&resource)),
         _ => format!(

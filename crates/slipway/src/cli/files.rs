@@ -3,7 +3,7 @@
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use slipway_core::document::{self, MAX_FILE_BYTES, Node};
+use slipway_core::document::{self, MAX_MANIFEST_BYTES, Node, SyntaxError};
 use slipway_core::schema::{MAX_PROBLEMS, Problem};
 use slipway_core::spec::{DEFAULT_CLUSTER, Draft, MAX_OBJECTS_PER_APPLY, objects_of, relate};
 use slipway_core::text::count;
@@ -37,17 +37,25 @@ fn read(path: &Path) -> std::io::Result<Vec<u8>> {
         Box::new(std::fs::File::open(path)?)
     };
     let mut bytes = Vec::new();
-    source.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    // One byte past the widest limit is enough for the parser to refuse it.
+    source.take(MAX_MANIFEST_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     Ok(bytes)
 }
 
 /// Each document with its file's name, and an error for each file that could not be parsed.
 pub fn documents(files: &Files) -> (Vec<(String, Node)>, Vec<String>) {
+    documents_by(files, document::parse)
+}
+
+pub fn documents_by(
+    files: &Files,
+    parse: fn(&[u8]) -> std::result::Result<Vec<Node>, SyntaxError>,
+) -> (Vec<(String, Node)>, Vec<String>) {
     let (mut documents, mut errors) = (Vec::new(), Vec::new());
     for given in &files.files {
         for path in expand(given).unwrap_or_else(|_| vec![given.clone()]) {
             let name = if path == Path::new("-") { "<stdin>".to_owned() } else { path.display().to_string() };
-            match read(&path).map(|bytes| document::parse(&bytes)) {
+            match read(&path).map(|bytes| parse(&bytes)) {
                 Ok(Ok(found)) => documents.extend(found.into_iter().map(|document| (name.clone(), document))),
                 Ok(Err(error)) => errors.push(format!("{name}:{}: {error}", error.line)),
                 Err(error) => errors.push(format!("cannot read {name}: {error}")),

@@ -16,7 +16,7 @@ use super::{Session, all_pages};
 use crate::args::{Format, Get, Listed};
 use crate::failure::{Exit, Failure, Result};
 
-/// Decisions and agents are not on the change stream.
+/// Approvals, decisions and agents are not on the change stream.
 const POLL: Duration = Duration::from_secs(1);
 
 fn kind(what: Listed) -> Option<Kind> {
@@ -64,6 +64,21 @@ pub async fn agents(session: &Session, agent_type: i32) -> Result<Vec<pb::Agent>
             .map(|page| (page.agents, page.next_page_token))
     };
     all_pages(0, page).await
+}
+
+pub async fn clusters(session: &Session) -> Result<Vec<pb::Cluster>> {
+    let page = async |page_token| {
+        let page =
+            session.client.fleet().list_clusters(pb::ListClustersRequest { page_size: 0, page_token }).await;
+        session.reply(page).map(|page| (page.clusters, page.next_page_token))
+    };
+    all_pages(0, page).await
+}
+
+/// Empty text matches everything.
+pub async fn approvals(session: &Session, namespace: String, check: String) -> Result<Vec<pb::Approval>> {
+    let request = pb::ListApprovalsRequest { cluster: session.cluster.clone(), namespace, check };
+    Ok(session.reply(session.client.runs().list_approvals(request).await)?.approvals)
 }
 
 /// Oldest first, so that the latest is nearest the prompt.
@@ -115,22 +130,24 @@ async fn fetch(session: &Session, get: &Get) -> Result<Vec<Item>> {
             }
             (_, agent_type) => agents(session, agent_type).await?.iter().map(rows::agent).collect(),
         },
-        Listed::Clusters => {
-            let page = async |page_token| {
-                let page = session
-                    .client
-                    .fleet()
-                    .list_clusters(pb::ListClustersRequest { page_size: 0, page_token })
-                    .await;
-                session.reply(page).map(|page| (page.clusters, page.next_page_token))
+        Listed::Approvals => {
+            let is_wanted = |approval: &&pb::Approval| {
+                let filters = [
+                    (&get.workload, &approval.workload),
+                    (&get.version, &approval.version),
+                    (&get.revision, &approval.revision_id),
+                ];
+                filters.iter().all(|(wanted, found)| wanted.as_ref().is_none_or(|wanted| wanted == *found))
             };
-            all_pages(0, page)
-                .await?
-                .iter()
-                .filter(|found| get.name.as_ref().is_none_or(|name| *name == found.name))
-                .map(rows::cluster)
-                .collect()
+            let found = approvals(session, text(&get.namespace), text(&get.name)).await?;
+            found.iter().rev().filter(is_wanted).map(rows::approval).collect()
         }
+        Listed::Clusters => clusters(session)
+            .await?
+            .iter()
+            .filter(|found| get.name.as_ref().is_none_or(|name| *name == found.name))
+            .map(rows::cluster)
+            .collect(),
         what => {
             let found = resources(session, cluster, kind(what), &get.selector).await?;
             found
@@ -190,7 +207,8 @@ pub async fn get(session: &Session, get: &Get) -> Result {
 /// Prints what there is, and then each item that changes or goes.
 async fn watch(session: &Session, get: &Get, header: &[&str]) -> Result {
     let format = get.output.format;
-    let is_streamed = !matches!(get.what, Listed::Decisions | Listed::Agents | Listed::Clusters);
+    let is_streamed =
+        !matches!(get.what, Listed::Approvals | Listed::Decisions | Listed::Agents | Listed::Clusters);
     let mut stream = Watch::new(session.client.clone(), &session.cluster, get.what == Listed::Runs);
     let mut known: Option<BTreeMap<String, Item>> = None;
     loop {

@@ -9,9 +9,11 @@ mod get;
 mod import;
 mod output;
 mod pause;
+mod preflight;
 mod rows;
 mod status;
 mod verdicts;
+mod wait;
 mod waterfall;
 
 pub use output::note;
@@ -64,7 +66,7 @@ pub async fn run(command: ClientCommand, connection: Connection) -> Result {
         ClientCommand::Rollback { .. } => "rollback",
         ClientCommand::Approve(_) => "approve",
         ClientCommand::Reject(_) => "reject",
-        ClientCommand::Retry(_) => "retry",
+        ClientCommand::Retry { .. } => "retry",
         ClientCommand::Override(_) => "override",
         ClientCommand::Revoke(_) => "revoke",
         _ => return dispatch(command, connection, None).await,
@@ -94,10 +96,18 @@ async fn dispatch(command: ClientCommand, connection: Connection, trace: Option<
         ClientCommand::Get(get) => get::get(&session()?, &get).await,
         ClientCommand::Approve(verdict) => verdicts::decide(&session()?, Action::Approve, verdict).await,
         ClientCommand::Reject(verdict) => verdicts::decide(&session()?, Action::Reject, verdict).await,
-        ClientCommand::Retry(verdict) => verdicts::decide(&session()?, Action::Retry, verdict).await,
+        ClientCommand::Retry { verdict, all: true } => verdicts::retry_all(&session()?, verdict).await,
+        ClientCommand::Retry { verdict, all: false } => {
+            verdicts::decide(&session()?, Action::Retry, verdict).await
+        }
         ClientCommand::Override(verdict) => verdicts::decide(&session()?, Action::Override, verdict).await,
         ClientCommand::Revoke(verdict) => verdicts::decide(&session()?, Action::Revoke, verdict).await,
-        ClientCommand::Wait { revision, timeout } => verdicts::wait(&session()?, revision, timeout).await,
+        ClientCommand::Wait { revision, until, timeout } => {
+            wait::wait(&session()?, revision, until, timeout).await
+        }
+        ClientCommand::Preflight { files, namespace, timeout } => {
+            preflight::preflight(&session()?, &files, &namespace, timeout).await
+        }
         ClientCommand::Explain { what, name, namespace, output } => {
             status::explain(&session()?, what, name, namespace, output.format).await
         }

@@ -96,6 +96,21 @@ pub fn columns(what: Listed) -> Columns {
             ],
             7,
         ),
+        Listed::Approvals => (
+            &[
+                "NAMESPACE",
+                "WORKLOAD",
+                "VERSION",
+                "CHECK",
+                "STATE",
+                "AGE",
+                "IMAGES",
+                "REVISION",
+                "DECIDED BY",
+                "REASON",
+            ],
+            8,
+        ),
         Listed::Decisions => {
             (&["AGE", "SUBJECT", "ACTION", "COUNT", "REASON", "AGENT", "TRACE", "DETAILS"], 5)
         }
@@ -192,8 +207,12 @@ pub fn resource(resource: &pb::Resource, mixed: bool) -> Item {
         Some(Spec::Gate(spec)) => {
             let status =
                 if let Some(Detail::Gate(status)) = detail.clone() { status } else { Default::default() };
-            let namespaces =
-                if spec.namespaces.is_empty() { "(all)".to_owned() } else { spec.namespaces.join(",") };
+            let namespaces = match (spec.namespaces.is_empty(), spec.namespace_selector.is_empty()) {
+                (true, true) => "(all)".to_owned(),
+                (true, false) => "(by label)".to_owned(),
+                (false, true) => spec.namespaces.join(","),
+                (false, false) => format!("{} (by label)", spec.namespaces.join(",")),
+            };
             let (held, unchecked) = (number(status.held_pods), number(status.unchecked_pods));
             cells![
                 meta.name,
@@ -270,6 +289,30 @@ pub fn runs(revision: &pb::Revision) -> Vec<Item> {
         )
     };
     revision.runs.iter().map(item).collect()
+}
+
+pub fn approval(approval: &pb::Approval) -> Item {
+    let pb::Approval { namespace, workload, version, check, images, revision_id, decided_by, reason, .. } =
+        approval;
+    let state = match revision_id.is_empty() {
+        true => format!("{}, not taken up by a pod", word("RunState", approval.state)),
+        false => "Waiting".to_owned(),
+    };
+    let key = format!("{namespace}/{workload}/{version}/{check}/{revision_id}/{}", images.join(","));
+    let since = age(approval.since);
+    let cells = cells![
+        namespace,
+        workload,
+        version,
+        check,
+        state,
+        since,
+        list(images, 2),
+        revision_id,
+        decided_by,
+        reason
+    ];
+    Item::new(key, to_full_json(approval), cells)
 }
 
 pub fn decision(decision: &pb::Decision) -> Item {

@@ -4,6 +4,7 @@ use serde_json::json;
 use slipway_api::json::{to_full_json, word};
 use slipway_api::pb::{self, AgentType, question::Question};
 use slipway_core::spec::Kind;
+use slipway_core::text::count;
 
 use super::output::{print_table, print_value, say};
 use super::{Session, get, rows, waterfall};
@@ -55,10 +56,21 @@ fn alerts(agents: &[pb::Agent], resources: &[pb::Resource]) -> Vec<pb::Alert> {
     alerts
 }
 
+/// A verdict may rightly come before its rollout, so this is only a note.
+fn untaken_verdicts(approvals: &[pb::Approval]) -> Option<pb::Alert> {
+    let untaken = approvals.iter().filter(|approval| approval.revision_id.is_empty()).count();
+    let message = format!("no pod has taken up {}; see `slipway get approvals`", count(untaken, "verdict"));
+    (untaken > 0).then(|| pb::Alert { advisory: true, ..pb::Alert::new("approvals", message) })
+}
+
 pub async fn status(session: &Session, format: Format) -> Result {
     let (agents, resources) =
         (get::agents(session, 0).await?, get::resources(session, &session.cluster, None, &[]).await?);
-    let alerts = alerts(&agents, &resources);
+    let mut alerts = alerts(&agents, &resources);
+    // A server of Slipway 0.1 has no such list.
+    alerts.extend(untaken_verdicts(
+        &get::approvals(session, String::new(), String::new()).await.unwrap_or_default(),
+    ));
     let is_healthy = alerts.iter().all(|alert| alert.advisory);
     if matches!(format, Format::Yaml | Format::Json) {
         let (agents, alerts): (Vec<_>, Vec<_>) =

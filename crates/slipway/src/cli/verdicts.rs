@@ -1,24 +1,65 @@
-//! Giving verdicts, and waiting for them.
+//! Giving verdicts.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::fmt;
 
 use slipway_api::json::word;
-use slipway_api::mirror::Watch;
-use slipway_api::pb::{self, change::Change};
-use slipway_core::gate::{Revision, RunRole};
-use slipway_core::time::show;
+use slipway_api::pb;
+use slipway_core::gate::{ImageName, Revision, RevisionFilter};
+use slipway_core::text::{count, list};
 
 use super::Session;
 use super::output::{note, say};
 use crate::args::{Decide, RevisionName};
 use crate::failure::{Exit, Failure, Result};
 
-impl std::fmt::Display for RevisionName {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+/// The revision that a command is about.
+pub enum Target {
+    Id(String),
+    Named(RevisionFilter),
+}
+
+impl Target {
+    pub fn new(flags: RevisionName) -> Result<Target> {
+        if let Some(id) = flags.revision {
+            return Ok(Target::Id(id));
+        }
+        // An empty variable in a script must not widen the name.
+        for (flag, value) in [("--workload", &flags.workload), ("--version", &flags.version)] {
+            if value.as_ref().is_some_and(|text| text.trim().is_empty()) {
+                return Err(Failure::new(Exit::Invalid, format!("{flag} must not be empty")));
+            }
+        }
+        let image = flags.image.map(|text| text.parse::<ImageName>()).transpose();
+        let image = image.map_err(|why| Failure::new(Exit::Invalid, format!("--image: {why}")))?;
         let [namespace, workload, version] =
-            [&self.namespace, &self.workload, &self.version].map(|part| part.as_deref().unwrap_or_default());
-        f.write_str(&self.revision.clone().unwrap_or_else(|| format!("{namespace}/{workload} {version}")))
+            [flags.namespace, flags.workload, flags.version].map(Option::unwrap_or_default);
+        Ok(Target::Named(RevisionFilter::new(&namespace, &workload, &version, image)))
+    }
+
+    pub fn matches(&self, revision: &Revision) -> bool {
+        match self {
+            Target::Id(id) => *id == revision.id,
+            Target::Named(name) => name.matches(&revision.identity),
+        }
+    }
+
+    /// A version may outlast its images, so an answer that was there already may be for the last rollout.
+    pub fn note_if_it_may_be_outdated(&self, images: &[String]) {
+        if matches!(self, Target::Named(name) if name.image.is_none()) {
+            let images = list(images, 3);
+            note(format!(
+                "note: this is about the revision with {images}; for a rollout that has not begun, give --image"
+            ));
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Target::Id(id) => f.write_str(id),
+            Target::Named(name) => name.fmt(f),
+        }
     }
 }
 
@@ -27,85 +68,62 @@ pub async fn decide(
     action: pb::Action,
     Decide { check, revision, reason }: Decide,
 ) -> Result {
-    let text =
-        |part: &Option<String>| part.clone().filter(|_| revision.revision.is_none()).unwrap_or_default();
-    let request = pb::DecideRequest {
+    let target = Target::new(revision)?;
+    let mut request = pb::DecideRequest {
         cluster: session.cluster.clone(),
         action: action.into(),
         check: check.clone(),
-        revision_id: revision.revision.clone().unwrap_or_default(),
-        namespace: text(&revision.namespace),
-        workload: text(&revision.workload),
-        version: text(&revision.version),
         reason: reason.unwrap_or_default(),
+        ..Default::default()
     };
+    match &target {
+        Target::Id(id) => request.revision_id.clone_from(id),
+        Target::Named(name) => {
+            request.namespace.clone_from(&name.namespace);
+            request.workload = name.workload.clone().unwrap_or_default();
+            request.version = name.version.clone().unwrap_or_default();
+            request.image = name.image.as_ref().map(ToString::to_string).unwrap_or_default();
+        }
+    }
+    let what = if request.image.is_empty() { "version" } else { "image" };
     let reply = session.reply(session.client.runs().decide(request).await)?;
     if reply.revision_id.is_empty() {
-        note("note: no pod has shown this version yet; the verdict goes to the first revision that does");
+        note(format!(
+            "note: no pod has shown this {what} yet; the verdict goes to the first revision that does"
+        ));
+    } else if reply.unchanged {
+        target.note_if_it_may_be_outdated(&reply.images);
     }
-    say(format!("{check} is {} for {revision}", word("RunState", reply.run.unwrap_or_default().state)))
+    say(format!("{check} is {} for {target}", word("RunState", reply.run.unwrap_or_default().state)))
 }
 
-pub async fn wait(session: &Session, name: RevisionName, timeout: Option<Duration>) -> Result {
-    let waited = tokio::time::timeout(timeout.unwrap_or(Duration::MAX), follow(session, &name)).await;
-    waited.unwrap_or_else(|_| {
-        Err(Failure::new(
-            Exit::TimedOut,
-            format!("{name} was not released within {}", show(timeout.unwrap_or_default())),
-        ))
-    })
-}
-
-async fn follow(session: &Session, name: &RevisionName) -> Result {
-    let is_named = |revision: &pb::Revision| match &name.revision {
-        Some(id) => *id == revision.id,
-        None => {
-            [&name.namespace, &name.workload, &name.version].map(Option::as_ref)
-                == [&revision.namespace, &revision.workload, &revision.version].map(Some)
-        }
+pub async fn retry_all(session: &Session, Decide { check, revision, .. }: Decide) -> Result {
+    let namespace = revision.namespace.unwrap_or_default();
+    let request = pb::RetryAllRequest {
+        cluster: session.cluster.clone(),
+        check: check.clone(),
+        namespace,
+        dry_run: false,
     };
-    let mut stream = Watch::new(session.client.clone(), &session.cluster, true);
-    let (mut latest, mut shown): (Option<Revision>, BTreeMap<String, String>) = Default::default();
+    // Runs that fail again at once must not keep this going, so it stops at what had failed at its start.
+    let failed = failed_runs(session, &session.cluster, &check, &request.namespace).await?;
+    let mut retried = 0;
     loop {
-        let update = stream.next().await.map_err(|status| Failure::of(&session.client, &status))?;
-        let revisions = update.changes.into_iter().filter_map(|change| {
-            if let Some(Change::Revision(revision)) = change.change { Some(revision) } else { None }
-        });
-        // Where one version has had several sets of images, the newest is the one being deployed.
-        latest = latest
-            .into_iter()
-            .chain(revisions.filter(is_named).map(Revision::from))
-            .max_by_key(|revision| revision.created_at);
-        let Some(revision) = &latest else {
-            if update.snapshot {
-                note(format!("waiting for a pod of {name}"));
-            }
-            continue;
-        };
-        for run in revision.runs.values() {
-            let line = format!(
-                "{}: {}{}{}",
-                run.check,
-                run.state,
-                if run.message.is_empty() { "" } else { ": " },
-                run.message
-            );
-            if shown.insert(run.check.clone(), line.clone()).as_ref() != Some(&line) {
-                note(line);
-            }
-        }
-        let required = || revision.runs.values().filter(|run| run.role == RunRole::Required);
-        if revision.released_at.is_some_and(|at| !revision.runs.values().any(|run| run.holds_after(at))) {
-            return say(format!("{name} is released"));
-        }
-        if let Some(run) = required().find(|run| run.state.has_failed()) {
-            return Err(Failure::new(
-                Exit::No,
-                format!("{name} is held: {} ended as {}", run.check, run.state),
-            ));
-        }
-        if required().next().is_none() {
-            return say(format!("{name} is held by no check"));
+        let reply = session.reply(session.client.runs().retry_all(request.clone()).await)?;
+        retried += reply.retried as usize;
+        if !reply.more || retried >= failed {
+            return say(format!("{check} is retried for {}", count(retried, "revision")));
         }
     }
+}
+
+/// How many runs of a check `retry --all` would start again.
+pub async fn failed_runs(session: &Session, cluster: &str, check: &str, namespace: &str) -> Result<usize> {
+    let request = pb::RetryAllRequest {
+        cluster: cluster.to_owned(),
+        check: check.to_owned(),
+        namespace: namespace.to_owned(),
+        dry_run: true,
+    };
+    Ok(session.reply(session.client.runs().retry_all(request).await)?.retried as usize)
 }

@@ -1,0 +1,410 @@
+//! The leader's look at every pod: what is to be recorded, which checks are to run, and what is wrong.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::adoption::{Candidate, idle_workloads};
+use super::{
+    Assessment, Assessor, Enforcement, Enforcements, Findings, Grant, Hold, Judge, Lineage, Owner, Preview,
+    Readiness, Revision, RunRole, TroubleKind, UnreadOwner, Verdict,
+};
+use crate::cluster::{Phase, Pod};
+use crate::schema::Labels;
+use crate::time::{Timestamp, Wake, after, show};
+
+const READY_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// What the pods of one revision are doing with it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Usage {
+    /// For [`Revision::observe`].
+    pub sighting: Revision,
+    /// The checks that should be running.
+    pub running: BTreeSet<String>,
+    /// That of one of its pods.
+    pub lineage: Lineage,
+}
+
+/// All that the store lacks, in the order in which it is to be told. Nothing in it counts as done
+/// until the store shows it, so the next survey names it again.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Survey {
+    /// By revision.
+    pub usage: BTreeMap<String, Usage>,
+    /// By revision and owner.
+    pub grants: BTreeMap<(String, String), Grant>,
+    /// Revisions, each with a failed post-check that revokes it.
+    pub revocations: BTreeSet<(String, String)>,
+    /// The namespaces in which all that could be adopted has been.
+    pub enforcements: Vec<Enforcement>,
+    /// Those that have a record and no longer exist.
+    pub gone_namespaces: Vec<String>,
+    pub findings: Findings,
+    pub wake: Wake,
+}
+
+/// Pods of one controller that are judged alike.
+struct Group<'a> {
+    assessment: Rc<Assessment>,
+    pods: Vec<&'a Arc<Pod>>,
+}
+
+impl Survey {
+    /// `preflights` count as pods that wait.
+    pub fn take<'a>(
+        assessor: &mut Assessor<'a>,
+        records: &'a Enforcements,
+        preflights: &[Preview],
+    ) -> Survey {
+        let judge = assessor.judge;
+        let mut surveyor = Surveyor { judge, records, survey: Survey::default(), unsettled: BTreeSet::new() };
+        let groups = surveyor.group_pods(assessor);
+        let changed = surveyor.changed_enforcements();
+
+        // Adoption comes first: a check that is recorded as required can no longer be adopted.
+        for group in &groups {
+            surveyor.adopt_running(group);
+        }
+        surveyor.adopt_idle(&changed);
+        for group in &groups {
+            surveyor.note_pods(group);
+        }
+        for Preview { pod, assessment } in preflights {
+            surveyor.note_waiting(pod, assessment);
+        }
+        for group in &groups {
+            surveyor.note_lateness(group);
+        }
+        surveyor.note_absent_owners();
+
+        let Surveyor { mut survey, unsettled, .. } = surveyor;
+        survey.enforcements = changed.into_values().collect();
+        survey.enforcements.retain(|record| !unsettled.contains(&record.namespace));
+        let is_gone = |name: &&String| !judge.cluster.namespaces.contains_key(name.as_str());
+        survey.gone_namespaces = records.keys().filter(is_gone).cloned().collect();
+        survey
+    }
+
+    /// Whether it has a waiting pod's checks running. If not, that pod calls for a new survey.
+    pub fn provides_for(&self, assessment: &Assessment) -> bool {
+        let usage = self.usage.get(&assessment.revision_id);
+        let owner = usage.and_then(|usage| usage.sighting.owners.get(&assessment.lineage.owner));
+        let mut due = assessment.needs.iter().chain(audited(assessment)).peekable();
+        due.peek().is_none()
+            || (owner.is_some() && due.all(|check| usage.is_some_and(|usage| usage.running.contains(check))))
+    }
+}
+
+fn audited(assessment: &Assessment) -> impl Iterator<Item = &String> {
+    assessment.checks.iter().filter(|(_, role)| **role == RunRole::Audit).map(|(check, _)| check)
+}
+
+struct Surveyor<'a> {
+    judge: Judge<'a>,
+    records: &'a Enforcements,
+    survey: Survey,
+    /// Namespaces in which something is yet to be adopted, or may be.
+    unsettled: BTreeSet<String>,
+}
+
+impl<'a> Surveyor<'a> {
+    fn group_pods(&self, assessor: &mut Assessor<'a>) -> Vec<Group<'a>> {
+        let mut groups: HashMap<*const Assessment, Group<'a>> = HashMap::new();
+        for pod in self.judge.cluster.pods.values() {
+            let is_alive = pod.phase != Phase::Finished && pod.deleted.is_none();
+            if pod.is_mirror() || !(is_alive || pod.has_succeeded) {
+                continue;
+            }
+            let assessment = assessor.assess(pod);
+            if !assessment.revision_id.is_empty() || !assessment.gates.is_empty() {
+                let key = Rc::as_ptr(&assessment);
+                groups.entry(key).or_insert_with(|| Group { assessment, pods: Vec::new() }).pods.push(pod);
+            }
+        }
+        let mut groups: Vec<Group<'a>> = groups.into_values().collect();
+        groups.sort_by_cached_key(|group| group.pods.iter().map(|pod| pod.uid.clone()).min());
+        groups
+    }
+
+    fn changed_enforcements(&self) -> Enforcements {
+        let mut changed = Enforcements::new();
+        for (name, namespace) in &self.judge.cluster.namespaces {
+            let record = self.records.get(&**name);
+            let present = self.judge.enforcement(name, namespace, record);
+            if record != Some(&present) && !self.judge.is_exempt(name) {
+                changed.insert(name.to_string(), present);
+            }
+        }
+        changed
+    }
+
+    fn waits(&self, pod: &Pod) -> bool {
+        pod.is_waiting() && (pod.is_gated() || self.judge.is_permit(pod))
+    }
+
+    /// Whether it runs, or will with no further word from the gate.
+    fn is_past_holding(&self, pod: &Pod) -> bool {
+        !pod.has_succeeded && !self.waits(pod)
+    }
+
+    fn stored(&self, assessment: &Assessment) -> Option<&'a Revision> {
+        self.judge.revisions.get(&assessment.revision_id).map(|revision| &**revision)
+    }
+
+    fn adopt_running(&mut self, group: &Group<'a>) {
+        for pod in &group.pods {
+            if self.is_past_holding(pod) {
+                self.adopt(&Candidate::running(pod, &group.assessment), pod, &group.assessment);
+            }
+        }
+    }
+
+    fn adopt_idle(&mut self, changed: &Enforcements) {
+        if changed.is_empty() {
+            return;
+        }
+        for (controller, workload) in idle_workloads(self.judge.cluster) {
+            if changed.contains_key(&*workload.namespace) {
+                let Preview { pod, assessment } =
+                    self.judge.preview_controller(controller, workload, &Labels::new());
+                self.adopt(&Candidate::idle(&pod, &assessment, workload), &pod, &assessment);
+            }
+        }
+    }
+
+    fn adopt(&mut self, candidate: &Candidate<'_>, pod: &Pod, assessment: &Assessment) {
+        if matches!(assessment.lineage.unread_owner, Some(UnreadOwner::Pending(_))) {
+            self.unsettled.insert(pod.namespace.to_string());
+            return;
+        }
+        if assessment.needs.is_empty() || assessment.verdict == Verdict::Passed {
+            return;
+        }
+        let key = (assessment.revision_id.clone(), assessment.lineage.owner.clone());
+        let stored = self.stored(assessment);
+        if self.survey.grants.contains_key(&key)
+            || stored.is_some_and(|revision| !revision.has_room_for(&key.1))
+            || !self.judge.may_adopt(candidate, self.records.get(&*pod.namespace))
+        {
+            return;
+        }
+        let mut grant = self.judge.draft_grant(pod, assessment);
+        grant.release.is_adoption = true;
+        grant.revocations = stored.map_or(0, |revision| revision.revocations);
+        self.survey.grants.insert(key, grant);
+        self.unsettled.insert(pod.namespace.to_string());
+        self.usage(assessment);
+    }
+
+    /// Until its adoption is recorded, nothing else is said of a revision.
+    fn is_being_adopted(&self, assessment: &Assessment) -> bool {
+        let id = &assessment.revision_id;
+        let grants = self.survey.grants.range((id.clone(), String::new())..);
+        grants.take_while(|((other, _), _)| other == id).any(|(_, grant)| grant.release.is_adoption)
+    }
+
+    fn usage(&mut self, assessment: &Assessment) -> &mut Usage {
+        let (stored, cluster) = (self.stored(assessment), &self.judge.scope.cluster);
+        self.survey.usage.entry(assessment.revision_id.clone()).or_insert_with(|| {
+            let lineage = assessment.lineage.clone();
+            let identity = stored.map_or(&lineage.identity, |stored| &stored.identity).clone();
+            let mut sighting =
+                Revision::with_template(cluster, identity, &assessment.template, Timestamp::UNIX_EPOCH);
+            sighting.image.clone_from(&lineage.image);
+            sighting.traceparent = lineage.traceparent.clone().unwrap_or_default();
+            Usage { sighting, running: BTreeSet::new(), lineage }
+        })
+    }
+
+    fn owner(&mut self, assessment: &Assessment) -> &mut Owner {
+        self.usage(assessment).sighting.owners.entry(assessment.lineage.owner.clone()).or_default()
+    }
+
+    /// A revision gets a record once a check applies to it.
+    fn is_to_be_noted(&self, assessment: &Assessment) -> bool {
+        // Until its owner has been read, it is not known whether it is to be adopted.
+        let is_undecided = matches!(assessment.lineage.unread_owner, Some(UnreadOwner::Pending(_)))
+            && assessment.verdict != Verdict::Released;
+        !assessment.revision_id.is_empty()
+            && !is_undecided
+            && (!assessment.checks.is_empty() || self.stored(assessment).is_some())
+            && !self.is_being_adopted(assessment)
+    }
+
+    fn run<'c>(
+        &mut self,
+        checks: impl IntoIterator<Item = &'c String>,
+        role: RunRole,
+        assessment: &Assessment,
+    ) {
+        let usage = self.usage(assessment);
+        for check in checks {
+            if usage.sighting.runs.get(check).is_none_or(|run| role < run.role) {
+                usage.sighting.expect(check, role);
+            }
+            usage.running.insert(check.clone());
+        }
+    }
+
+    fn note_presence(&mut self, assessment: &Assessment) {
+        self.run(audited(assessment), RunRole::Audit, assessment);
+        let owner = self.owner(assessment);
+        owner.is_present = true;
+        owner.post_checks.extend(assessment.post_checks.iter().cloned());
+    }
+
+    /// Records what holds the pod, and asks for its release if that has all passed.
+    fn note_needs(&mut self, pod: &Pod, assessment: &Assessment) {
+        self.owner(assessment).needs.extend(assessment.needs.iter().cloned());
+        let stored = self.stored(assessment);
+        for check in &assessment.needs {
+            let role = stored.and_then(|revision| revision.runs.get(check)).map(|run| run.role);
+            // The revocation itself makes a post-check required.
+            if assessment.revoked_by.contains(check) && role != Some(RunRole::Required) {
+                self.survey.revocations.insert((assessment.revision_id.clone(), check.clone()));
+            } else {
+                self.usage(assessment).sighting.expect(check, RunRole::Required);
+            }
+        }
+        if assessment.verdict == Verdict::Passed
+            && let Some(grant) = self.judge.grant(pod, assessment)
+        {
+            self.survey.grants.entry((grant.revision_id.clone(), grant.owner.clone())).or_insert(grant);
+        }
+    }
+
+    fn note_waiting(&mut self, pod: &Pod, assessment: &Assessment) {
+        if self.is_to_be_noted(assessment) {
+            self.note_presence(assessment);
+            self.note_needs(pod, assessment);
+            self.usage(assessment).running.extend(assessment.needs.iter().cloned());
+        }
+    }
+
+    fn note_pods(&mut self, group: &Group<'a>) {
+        let assessment = &*group.assessment;
+        for pod in group.pods.iter().filter(|pod| !pod.has_succeeded) {
+            self.survey.findings.note_coverage(&self.judge, pod, assessment);
+        }
+        if !self.is_to_be_noted(assessment) {
+            return;
+        }
+        if let Some(pod) = group.pods.iter().find(|pod| self.waits(pod)) {
+            self.note_waiting(pod, assessment);
+        }
+        let started: Vec<&Arc<Pod>> =
+            group.pods.iter().copied().filter(|pod| self.is_past_holding(pod)).collect();
+        if !started.is_empty() {
+            self.note_started(&started, assessment);
+        }
+        // A pod that had ended before its revision was recorded calls for no check.
+        let is_recorded = self
+            .stored(assessment)
+            .is_some_and(|stored| stored.owners.contains_key(&assessment.lineage.owner));
+        if group.pods.iter().any(|pod| if pod.has_succeeded { is_recorded } else { pod.ready }) {
+            self.owner(assessment).readiness = Readiness::Ready;
+            self.run(&assessment.post_checks, RunRole::Post, assessment);
+        }
+    }
+
+    /// Required checks are not run for these pods: a migration must not start for a version on its way out.
+    fn note_started(&mut self, pods: &[&Arc<Pod>], assessment: &Assessment) {
+        self.note_presence(assessment);
+        if let Some(pod) = pods.iter().find(|pod| self.judge.can_hold(pod) || pod.checks_condition.is_some())
+        {
+            self.note_needs(pod, assessment);
+        }
+        if assessment.verdict == Verdict::Released
+            && let Some(uid) = &assessment.lineage.controller
+        {
+            let controllers = &mut self.owner(assessment).controllers;
+            if !controllers.iter().any(|known| **known == **uid) {
+                controllers.push(uid.to_string());
+            }
+        }
+        for pod in pods.iter().filter(|pod| pod.node.is_some()) {
+            self.note_troubles(pod, assessment);
+        }
+    }
+
+    fn note_troubles(&mut self, pod: &Arc<Pod>, assessment: &Assessment) {
+        let stored = self.stored(assessment);
+        let findings = &mut self.survey.findings;
+        // A revocation leaves running pods alone.
+        let started_on_a_release = stored.is_some_and(|revision| match revision.released_until {
+            Some(until) => pod.created <= until,
+            None => revision.revocations > 0,
+        });
+        let is_held = matches!(assessment.hold(), Some(Hold::Waiting(_) | Hold::Failed { .. }));
+        let is_revocation_due = self.survey.revocations.iter().any(|(id, _)| *id == assessment.revision_id);
+        if is_held && !started_on_a_release && !is_revocation_due {
+            findings.note_unchecked(&self.judge, pod, assessment);
+        }
+        let Some(revision) = stored else { return };
+        let rejection =
+            revision.owners.get(&assessment.lineage.owner).and_then(|owner| revision.rejection_of(owner));
+        if let Some(run) = rejection
+            && !is_held
+            && !started_on_a_release
+        {
+            let message =
+                format!("it was rejected under {}, and runs because no Gate enforces that", run.check);
+            findings.add(TroubleKind::RunsRejected, message, pod, assessment);
+        }
+        let post_runs = assessment.post_checks.iter().filter_map(|check| revision.runs.get(check));
+        for run in post_runs.filter(|run| run.state.has_failed()) {
+            let hold =
+                Hold::Failed { check: run.check.clone(), state: run.state, message: run.message.clone() };
+            findings.add(TroubleKind::PostCheckFailed, format!("its post-check {hold}"), pod, assessment);
+        }
+    }
+
+    /// Marks an owner whose pods were let go, and of which none has been Ready in time.
+    fn note_lateness(&mut self, group: &Group<'a>) {
+        let assessment = &*group.assessment;
+        let name = &assessment.lineage.owner;
+        let Some(record) = self.stored(assessment).and_then(|revision| revision.owners.get(name)) else {
+            return;
+        };
+        let passed_at =
+            record.releases.iter().filter(|release| !release.is_adoption).map(|release| release.at).max();
+        let is_awaited =
+            assessment.needs.is_empty() && (passed_at.is_some() || !assessment.post_checks.is_empty());
+        let started: Vec<&Arc<Pod>> =
+            group.pods.iter().copied().filter(|pod| self.is_past_holding(pod)).collect();
+        let Some(first_made) = started.iter().map(|pod| pod.created).min() else { return };
+        let was_ready = record.is_present && record.readiness == Readiness::Ready;
+        if !is_awaited || was_ready || self.owner(assessment).readiness == Readiness::Ready {
+            return;
+        }
+        let gates = assessment.gates.iter().filter_map(|name| self.judge.config.gates.get(name));
+        let limit = gates.filter_map(|gate| gate.spec.ready_timeout).min();
+        let limit = limit.or(assessment.lineage.progress_deadline).unwrap_or(READY_TIMEOUT);
+        let deadline = after(first_made.max(passed_at.unwrap_or_default()), limit);
+        if self.survey.wake.reached(deadline, self.judge.now) {
+            self.owner(assessment).readiness = Readiness::Overdue;
+            for pod in started {
+                let message = format!("no pod has become Ready within {} of its release", show(limit));
+                self.survey.findings.add(TroubleKind::NeverReady, message, pod, assessment);
+            }
+        }
+    }
+
+    fn note_absent_owners(&mut self) {
+        for revision in self.judge.revisions.values() {
+            for (name, _) in revision.owners.iter().filter(|(_, owner)| owner.is_present) {
+                let usage = self.survey.usage.entry(revision.id.clone()).or_insert_with(|| {
+                    let (cluster, identity) = (&self.judge.scope.cluster, revision.identity.clone());
+                    let sighting =
+                        Revision::with_template(cluster, identity, &revision.template, Timestamp::UNIX_EPOCH);
+                    Usage { sighting, running: BTreeSet::new(), lineage: Lineage::default() }
+                });
+                usage.sighting.owners.entry(name.clone()).or_default();
+            }
+        }
+    }
+}

@@ -1,0 +1,13 @@
+//! The gate's rules, with the real survey and the real records and no I/O.
+#![allow(clippy::unwrap_used)]
+
+mod admission;
+mod adoption;
+mod after_release;
+mod model;
+mod owners;
+#[path = "../parsers/property.rs"]
+mod property;
+mod releases;
+mod sequences;
+mod stage;
