@@ -2,11 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Assessment, Identity, Judge, UnreadOwner};
+use super::{Assessment, Hold, Identity, Judge, UnreadOwner};
 use crate::cluster::{OwnerRef, Pod};
 use crate::schema::choice;
 use crate::spec::GateSpec;
+use crate::time::elapsed;
+
+/// A pod that has waited this long for its owner to be read is stuck.
+const OWNER_PATIENCE: Duration = Duration::from_secs(30);
 
 choice! {
     /// Its word is the reason of the Event and the action of the decision.
@@ -105,8 +110,11 @@ impl Findings {
         if assessment.revision_id.is_empty() {
             return;
         }
-        if let Some(UnreadOwner::Refused(why)) = &assessment.lineage.unread_owner {
-            self.add(TroubleKind::UnreadableOwner, why.clone(), pod, assessment);
+        let is_stuck = pod.is_waiting() && elapsed(pod.created, judge.now) > OWNER_PATIENCE;
+        match &assessment.lineage.unread_owner {
+            Some(UnreadOwner::Pending(_)) if !is_stuck => {}
+            Some(unread) => self.add(TroubleKind::UnreadableOwner, unread.to_string(), pod, assessment),
+            None => {}
         }
         let is_missing = |check: &&str| !judge.config.checks.contains_key(*check);
         let missing: Vec<&str> = assessment.needs.iter().map(String::as_str).filter(is_missing).collect();
@@ -116,7 +124,40 @@ impl Findings {
         }
     }
 
-    pub(super) fn note_unchecked(&mut self, judge: &Judge<'_>, pod: &Arc<Pod>, assessment: &Assessment) {
+    /// Notes a pod on a node that should not have started.
+    pub(super) fn note_running(&mut self, judge: &Judge<'_>, pod: &Arc<Pod>, assessment: &Assessment) {
+        let revision = judge.revisions.get(&assessment.revision_id);
+        // A revocation leaves running pods alone.
+        let started_on_a_release = revision.is_some_and(|revision| match revision.released_until {
+            Some(until) => pod.created <= until,
+            None => revision.revocations > 0,
+        });
+        if started_on_a_release {
+            return;
+        }
+        if matches!(assessment.hold(), Some(Hold::Waiting(_) | Hold::Failed { .. })) {
+            self.note_unchecked(judge, pod, assessment);
+        } else if let Some(revision) = revision
+            && let Some(owner) = revision.owners.get(&assessment.lineage.owner)
+            && let Some(run) = revision.rejection_of(owner)
+        {
+            let message =
+                format!("it was rejected under {}, and runs because no Gate enforces that", run.check);
+            self.add(TroubleKind::RunsRejected, message, pod, assessment);
+        }
+    }
+
+    pub(super) fn note_post_checks(&mut self, judge: &Judge<'_>, pod: &Arc<Pod>, assessment: &Assessment) {
+        let Some(revision) = judge.revisions.get(&assessment.revision_id) else { return };
+        let runs = assessment.post_checks.iter().filter_map(|check| revision.runs.get(check));
+        for run in runs.filter(|run| run.state.has_failed()) {
+            let hold =
+                Hold::Failed { check: run.check.clone(), state: run.state, message: run.message.clone() };
+            self.add(TroubleKind::PostCheckFailed, format!("its post-check {hold}"), pod, assessment);
+        }
+    }
+
+    fn note_unchecked(&mut self, judge: &Judge<'_>, pod: &Arc<Pod>, assessment: &Assessment) {
         let is_enforced =
             |name: &&String| judge.config.gates.get(*name).is_some_and(|gate| gate.spec.is_enforced());
         let mut gates: Vec<String> = assessment.gates.iter().filter(is_enforced).cloned().collect();

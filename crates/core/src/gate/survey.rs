@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::adoption::{Candidate, idle_workloads};
 use super::{
-    Assessment, Assessor, Enforcement, Enforcements, Findings, Grant, Hold, Judge, Lineage, Owner, Preview,
+    Assessment, Assessor, Enforcement, Enforcements, Findings, Grant, Judge, Lineage, Owner, Preview,
     Readiness, Revision, RunRole, TroubleKind, UnreadOwner, Verdict,
 };
 use crate::cluster::{Phase, Pod};
@@ -309,6 +309,9 @@ impl<'a> Surveyor<'a> {
             self.owner(assessment).readiness = Readiness::Ready;
             self.run(&assessment.post_checks, RunRole::Post, assessment);
         }
+        for pod in group.pods.iter().filter(|pod| pod.node.is_some()) {
+            self.survey.findings.note_post_checks(&self.judge, pod, assessment);
+        }
     }
 
     /// Required checks are not run for these pods: a migration must not start for a version on its way out.
@@ -326,40 +329,11 @@ impl<'a> Surveyor<'a> {
                 controllers.push(uid.to_string());
             }
         }
-        for pod in pods.iter().filter(|pod| pod.node.is_some()) {
-            self.note_troubles(pod, assessment);
-        }
-    }
-
-    fn note_troubles(&mut self, pod: &Arc<Pod>, assessment: &Assessment) {
-        let stored = self.stored(assessment);
-        let findings = &mut self.survey.findings;
-        // A revocation leaves running pods alone.
-        let started_on_a_release = stored.is_some_and(|revision| match revision.released_until {
-            Some(until) => pod.created <= until,
-            None => revision.revocations > 0,
-        });
-        let is_held = matches!(assessment.hold(), Some(Hold::Waiting(_) | Hold::Failed { .. }));
         let is_revocation_due = self.survey.revocations.iter().any(|(id, _)| *id == assessment.revision_id);
-        if is_held && !started_on_a_release && !is_revocation_due {
-            findings.note_unchecked(&self.judge, pod, assessment);
-        }
-        let Some(revision) = stored else { return };
-        let rejection =
-            revision.owners.get(&assessment.lineage.owner).and_then(|owner| revision.rejection_of(owner));
-        if let Some(run) = rejection
-            && !is_held
-            && !started_on_a_release
-        {
-            let message =
-                format!("it was rejected under {}, and runs because no Gate enforces that", run.check);
-            findings.add(TroubleKind::RunsRejected, message, pod, assessment);
-        }
-        let post_runs = assessment.post_checks.iter().filter_map(|check| revision.runs.get(check));
-        for run in post_runs.filter(|run| run.state.has_failed()) {
-            let hold =
-                Hold::Failed { check: run.check.clone(), state: run.state, message: run.message.clone() };
-            findings.add(TroubleKind::PostCheckFailed, format!("its post-check {hold}"), pod, assessment);
+        if !is_revocation_due {
+            for pod in pods.iter().filter(|pod| pod.node.is_some()) {
+                self.survey.findings.note_running(&self.judge, pod, assessment);
+            }
         }
     }
 

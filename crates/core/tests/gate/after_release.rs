@@ -80,6 +80,9 @@ fn a_job_that_succeeds_counts_as_ready() {
         (pod.phase, pod.has_succeeded) = (slipway_core::cluster::Phase::Finished, true)
     });
     assert_eq!(stage.standing("hook", Milestone::Verified), Standing::Reached);
+    stage.gate("after", "postChecks: [post]");
+    stage.decide("hook", Action::Reject, "post");
+    assert_eq!(stage.troubles(), [TroubleKind::PostCheckFailed]);
 }
 
 #[test]

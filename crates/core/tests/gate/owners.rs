@@ -36,6 +36,10 @@ fn a_custom_owner_names_checks_and_has_no_say_in_the_revision() {
     set_access(&mut stage, KindAccess::Pending(None));
     stage.deploy(&operated("shop:1"));
     assert_eq!(stage.assess("web").hold().unwrap().to_string(), "its Database db is not known yet");
+    assert_eq!(stage.troubles(), []);
+    stage.tick(60);
+    stage.settle();
+    assert_eq!(stage.troubles(), [TroubleKind::UnreadableOwner]);
     list_owner(&mut stage, &[("slipway.dev/checks", "a"), ("slipway.dev/version", "9")]);
     assert_eq!((stage.runs("web"), &*stage.revision("web").identity.version), (false, "1"));
     stage.decide("web", Action::Approve, "a");
