@@ -3,7 +3,8 @@
 use serde::Deserialize;
 use serde_json::json;
 use slipway_core::gate::{
-    EnforcedGate, Enforcement, Grant, Identity, Owner, Readiness, Release, Revision, Run, RunRole, RunState,
+    EnforcedGate, Enforcement, Grant, Identity, Lapse, Owner, Readiness, Release, Revision, Run, RunRole,
+    RunState,
 };
 use slipway_core::selector::Selector;
 
@@ -164,20 +165,42 @@ impl From<pb::Grant> for Grant {
     }
 }
 
+fn gate_message(name: &str, gate: &EnforcedGate) -> pb::EnforcedGate {
+    pb::EnforcedGate {
+        name: name.to_owned(),
+        selector: Some(from_json(&json!(gate.selector))),
+        checks: gate.checks.clone(),
+        audits_annotated_checks: gate.audits_annotated_checks,
+        by_template: gate.is_by_template,
+    }
+}
+
+impl From<pb::EnforcedGate> for EnforcedGate {
+    fn from(message: pb::EnforcedGate) -> Self {
+        let mut gate = EnforcedGate::default();
+        // One that cannot be read covers every pod, and so has none adopted.
+        gate.selector =
+            Selector::deserialize(to_json(&message.selector.unwrap_or_default())).unwrap_or_default();
+        gate.checks = message.checks;
+        gate.audits_annotated_checks = message.audits_annotated_checks;
+        gate.is_by_template = message.by_template;
+        gate
+    }
+}
+
 impl From<&Enforcement> for pb::Enforcement {
     fn from(record: &Enforcement) -> Self {
-        let gate = |(name, gate): (&String, &EnforcedGate)| pb::EnforcedGate {
-            name: name.clone(),
-            selector: Some(from_json(&json!(gate.selector))),
-            checks: gate.checks.clone(),
-            audits_annotated_checks: gate.audits_annotated_checks,
-            by_template: gate.is_by_template,
+        let lapse = |lapse: &Lapse| pb::Lapse {
+            at: timestamp(lapse.at),
+            gate: Some(gate_message("", &lapse.gate)),
+            labelled_at: timestamp(lapse.labelled_at),
         };
         pb::Enforcement {
             namespace: record.namespace.clone(),
             since: timestamp(record.since),
             labelled_at: timestamp(record.labelled_at),
-            gates: record.gates.iter().map(gate).collect(),
+            gates: record.gates.iter().map(|(name, gate)| gate_message(name, gate)).collect(),
+            lapses: record.lapses.iter().map(lapse).collect(),
         }
     }
 }
@@ -188,15 +211,13 @@ impl From<pb::Enforcement> for Enforcement {
         record.namespace = message.namespace;
         record.since = time(message.since).unwrap_or_default();
         record.labelled_at = time(message.labelled_at);
-        for found in message.gates {
-            let mut gate = EnforcedGate::default();
-            // One that cannot be read covers every pod, and so has none adopted.
-            gate.selector =
-                Selector::deserialize(to_json(&found.selector.unwrap_or_default())).unwrap_or_default();
-            gate.checks = found.checks;
-            gate.audits_annotated_checks = found.audits_annotated_checks;
-            gate.is_by_template = found.by_template;
-            record.gates.insert(found.name, gate);
+        record.gates = message.gates.into_iter().map(|gate| (gate.name.clone(), gate.into())).collect();
+        for found in message.lapses {
+            let mut lapse = Lapse::default();
+            lapse.at = time(found.at).unwrap_or_default();
+            lapse.gate = found.gate.unwrap_or_default().into();
+            lapse.labelled_at = time(found.labelled_at);
+            record.lapses.push(lapse);
         }
         record
     }
@@ -223,6 +244,9 @@ mod tests {
         gate.is_by_template = true;
         let mut record = Enforcement::default();
         record.labelled_at = "2026-01-01T00:00:00Z".parse().ok();
+        let mut lapse = Lapse::default();
+        (lapse.gate, lapse.labelled_at) = (gate.clone(), record.labelled_at);
+        record.lapses.push(lapse);
         record.gates.insert("shop".into(), gate);
         assert_eq!(Enforcement::from(pb::Enforcement::from(&record)), record);
     }

@@ -130,7 +130,9 @@ impl From<&Condition> for slipway_core::cluster::Condition {
 
 /// Keeps the keys that mean something to Slipway. Annotations can be most of an object's size.
 fn ours(mut map: Labels) -> Labels {
-    const PREFIXES: [&str; 10] = [
+    const PREFIXES: [&str; 12] = [
+        "helm.sh/hook",
+        "argocd.argoproj.io/hook",
         "slipway.dev/",
         "keptn.sh/",
         "app.kubernetes.io/",

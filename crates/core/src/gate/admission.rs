@@ -1,7 +1,7 @@
 //! Updates that admission objects to: those that would get round a hold, or turn one into an outage.
 
 use super::{Hold, Judge};
-use crate::cluster::{Controller, Phase, Pod, Workload};
+use crate::cluster::{Controller, Name, Phase, Pod, Workload};
 use crate::schema::Labels;
 use crate::spec::DisruptiveUpdatePolicy;
 use crate::text::count;
@@ -72,7 +72,10 @@ impl Judge<'_> {
             hold => hold,
         };
         let running = self.running_pods(workload);
-        if running == 0 {
+        let mut earlier_sets = self.replica_sets_with_template(workload);
+        let has_run = |uid: &Name| self.revisions.values().any(|revision| revision.has_run_under(uid));
+        let returns_to_a_release = assessment.lineage.mutable_version && earlier_sets.any(has_run);
+        if running == 0 || returns_to_a_release {
             return None;
         }
         let stopped = count(running.min(update.stops as usize), "running pod");
@@ -105,16 +108,25 @@ impl Judge<'_> {
         pods.filter(|pod| is_running(pod) && is_ours(pod)).count()
     }
 
+    /// The UIDs of the workload's ReplicaSets that have the template which it has now.
+    fn replica_sets_with_template(&self, workload: &Workload) -> impl Iterator<Item = &Name> {
+        let is_it = |set: &Controller| {
+            set.owner.as_ref().is_some_and(|owner| owner.uid == workload.reference.uid)
+                && set
+                    .workload
+                    .as_ref()
+                    .is_some_and(|found| found.template.digest == workload.template.digest)
+        };
+        self.cluster.controllers.iter().filter(move |(_, set)| is_it(set)).map(|(uid, _)| uid)
+    }
+
     /// Whether it goes back to a template in the workload's own history.
     fn is_rollback(&self, update: &Update, workload: &Workload) -> bool {
         let (uid, digest) = (&workload.reference.uid, &workload.template.digest);
         if update.before.workload.as_ref().is_some_and(|before| before.template.digest == *digest) {
             return false;
         }
-        let had_replica_set = self.cluster.controllers.values().any(|set| {
-            set.owner.as_ref().is_some_and(|owner| owner.uid == *uid)
-                && set.workload.as_ref().is_some_and(|earlier| earlier.template.digest == *digest)
-        });
+        let had_replica_set = self.replica_sets_with_template(workload).next().is_some();
         let mut pinned = self.cluster.controller_revisions.values();
         had_replica_set || pinned.any(|earlier| earlier.owner == *uid && earlier.template.digest == *digest)
     }

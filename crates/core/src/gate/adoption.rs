@@ -63,18 +63,14 @@ impl Judge<'_> {
         })
     }
 
-    /// The revision that the pod would be of under the other setting of `revision`.
-    fn twin(&self, pod: &Pod, assessment: &Assessment) -> Option<&Revision> {
-        let template = if assessment.template.is_empty() { &assessment.lineage.template } else { "" };
-        let id = self.revision_id(pod, &assessment.lineage, template);
-        self.revisions.get(&id).map(|revision| &**revision).filter(|_| id != assessment.revision_id)
-    }
-
     /// Whether `revision` has just been switched, and the pod was released under the other setting.
     fn carries_over(&self, twin: &Revision, candidate: &Candidate<'_>, record: Option<&Enforcement>) -> bool {
         let Candidate { pod, assessment, .. } = *candidate;
         let Some(record) = record else { return false };
-        let was_by_template = record.gates_over(&pod.labels).any(|(_, gate)| gate.is_by_template);
+        let holders = record.holders(&pod.labels, self.is_permit(pod), self.now);
+        let last_holder = holders.iter().find(|gate| !gate.checks.is_empty());
+        let was_by_template = record.gates_over(&pod.labels).any(|(_, gate)| gate.is_by_template)
+            || last_holder.is_some_and(|gate| gate.is_by_template);
         let is_by_template = !assessment.template.is_empty();
         let was_released = match twin.owners.get(&assessment.lineage.owner) {
             Some(owner) if twin.is_released_by_owner => !owner.releases.is_empty() && owner.needs.is_empty(),
@@ -85,7 +81,7 @@ impl Judge<'_> {
         was_by_template != is_by_template && was_released && (is_older || !is_by_template)
     }
 
-    /// By check, when it came to the candidate. `None` for one that the record shows as enforced already.
+    /// By check, when it came to the candidate. `None` for one that the record shows as enforced, now or lately.
     ///
     /// The record decides whether a check is new. The time only keeps out what came between its arrival
     /// and the agent's look, which may be long if no agent was leading.
@@ -99,7 +95,7 @@ impl Judge<'_> {
         let is_permit = self.is_permit(pod);
         let mut reached_at = self.gating_since;
         if !is_permit {
-            let labelled_at = record.and_then(|record| record.labelled_at);
+            let labelled_at = record.and_then(|record| record.first_labelled(self.now));
             let labelled_at = labelled_at.or(namespace.and_then(|namespace| namespace.gate_label_written));
             reached_at = reached_at.max(candidate.before_label(labelled_at));
         }
@@ -132,7 +128,9 @@ impl Judge<'_> {
                 arrivals.entry(check).and_modify(|known| *known = came.min(*known)).or_insert(came);
             }
         }
-        for check in self.with_predecessors(earlier_gates().flat_map(|(_, gate)| &gate.checks)) {
+        let holders =
+            record.map(|record| record.holders(&pod.labels, is_permit, self.now)).unwrap_or_default();
+        for check in self.with_predecessors(holders.iter().flat_map(|gate| &gate.checks)) {
             arrivals.insert(check, None);
         }
         arrivals

@@ -63,6 +63,11 @@ impl Revision {
         }
     }
 
+    /// Whether pods of the controller with this UID have run on a release that still stands.
+    pub fn has_run_under(&self, controller: &str) -> bool {
+        self.owners.values().any(|owner| owner.controllers.iter().any(|uid| uid == controller))
+    }
+
     pub fn has_cleared(&self, check: &str) -> bool {
         self.runs.get(check).is_some_and(|run| run.state.clears())
     }

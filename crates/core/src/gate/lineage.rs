@@ -18,6 +18,7 @@ const VERSION_KEYS: [&str; 3] = ["slipway.dev/version", "keptn.sh/version", "app
 const CONTAINER_KEY: &str = "keptn.sh/container";
 const CHECKS_KEY: &str = "slipway.dev/checks";
 const KEPTN_CHECK_KEYS: [&str; 2] = ["keptn.sh/pre-deployment-tasks", "keptn.sh/pre-deployment-evaluations"];
+const HOOK_KEYS: [&str; 2] = ["helm.sh/hook", "argocd.argoproj.io/hook"];
 const DEPLOYMENT_REVISION: &str = "deployment.kubernetes.io/revision";
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -40,6 +41,8 @@ pub struct Lineage {
     pub image: String,
     /// The digest of the template that it was made from.
     pub template: Name,
+    /// It is a step of a Helm or Argo CD rollout, and not what is rolled out.
+    pub is_hook: bool,
     /// It runs an image that is not its template's.
     pub is_changed_in_place: bool,
     /// The version that it would have without `keptn.sh/container`, where that differs.
@@ -244,7 +247,7 @@ pub(super) fn future_lineage(
         },
         _ => Family::above(controller, &workload.reference, cluster)?,
     };
-    Ok(describe(pod, &family, cluster))
+    Ok(Lineage { outdated_version: false, ..describe(pod, &family, cluster) })
 }
 
 fn describe(pod: &Pod, family: &Family<'_>, cluster: &Cluster) -> Lineage {
@@ -297,6 +300,8 @@ fn describe(pod: &Pod, family: &Family<'_>, cluster: &Cluster) -> Lineage {
             Some(template) => template.digest.clone(),
             None => pod.containers_digest.clone().unwrap_or_default(),
         },
+        is_hook: sources.find(&HOOK_KEYS).is_some()
+            && family.top_owner.is_none_or(|owner| *owner.kind == *ANY_JOB),
         is_changed_in_place: family.template.is_some_and(|template| template.containers.iter().any(differs)),
         progress_deadline: top.and_then(|top| top.workload.as_ref()?.progress_deadline),
         keptn_checks,

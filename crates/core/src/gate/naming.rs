@@ -1,6 +1,6 @@
 //! Which revisions a person means.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::owner::{ANY_JOB, ANY_POD};
@@ -38,18 +38,41 @@ impl RevisionFilter {
 
 impl fmt::Display for RevisionFilter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.namespace)?;
+        let mut name = self.namespace.clone();
         if let Some(workload) = &self.workload {
-            write!(f, "/{workload}")?;
+            name = format!("{name}/{workload}");
         }
         if let Some(version) = &self.version {
-            write!(f, " {version}")?;
+            name = format!("{name} {version}");
         }
         match &self.image {
-            Some(image) => write!(f, " with the image {image}"),
-            None => Ok(()),
+            Some(image) => write!(f, "{image} in {name}"),
+            None => f.write_str(&name),
         }
     }
+}
+
+/// Of several open revisions that a name fits, those that one verdict may go to. `None` if the giver
+/// has to choose.
+///
+/// Under `revision: template` the same images are a revision for each template. A no goes to all of them.
+/// A yes does only if each is another owner's, as a hook's and a Deployment's are.
+pub fn for_one_verdict(mut revisions: Vec<Revision>, is_a_no: bool) -> Option<Vec<Revision>> {
+    let first = revisions.first()?.identity.clone();
+    if revisions.iter().any(|revision| revision.identity != first) {
+        return None;
+    }
+    if is_a_no {
+        return Some(revisions);
+    }
+    let has_pods = |revision: &Revision| revision.owners.values().any(|owner| owner.is_present);
+    if revisions.iter().any(has_pods) {
+        revisions.retain(has_pods);
+    }
+    let mut owners = BTreeSet::new();
+    let are_apart =
+        revisions.iter().flat_map(|revision| revision.owners.keys()).all(|owner| owners.insert(owner));
+    are_apart.then_some(revisions)
 }
 
 /// Where the revisions of one workload name belong to different programs: each top owner with its newest

@@ -1,6 +1,6 @@
 //! How far a revision has come, from its record alone. This is what `slipway wait` waits for.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use super::{Owner, Readiness, Revision, Run, RunRole};
 use crate::schema::choice;
@@ -31,15 +31,26 @@ pub enum Standing {
 
 impl Standing {
     /// The revisions that a name stands for: the newest, and the newest of each other owner that has pods.
+    /// One that was given up while it was held, for an earlier one, does not count.
     pub fn current<'r>(revisions: impl IntoIterator<Item = &'r Revision>) -> Vec<&'r Revision> {
         let mut newest_first: Vec<&Revision> = revisions.into_iter().collect();
+        let with_pods: BTreeSet<&String> = newest_first
+            .iter()
+            .flat_map(|revision| &revision.owners)
+            .filter_map(|(name, owner)| owner.is_present.then_some(name))
+            .collect();
+        newest_first.retain(|revision| {
+            let is_given_up =
+                |(name, owner): (&String, &Owner)| !owner.needs.is_empty() && with_pods.contains(name);
+            revision.owners.values().any(|owner| owner.is_present) || !revision.owners.iter().any(is_given_up)
+        });
         newest_first.sort_by_key(|revision| std::cmp::Reverse(revision.created_at));
-        let mut owners = BTreeMap::new();
+        let mut owners = BTreeSet::new();
         let mut current = Vec::new();
         for revision in newest_first {
             let mut counts = current.is_empty();
             for (name, owner) in &revision.owners {
-                let is_owners_newest = owners.insert(name, revision).is_none();
+                let is_owners_newest = owners.insert(name);
                 counts |= is_owners_newest && owner.is_present;
             }
             if counts {
@@ -65,7 +76,7 @@ impl Revision {
     }
 
     pub fn standing_of_owner(&self, owner: &Owner, milestone: Milestone) -> Standing {
-        let failed = |checks: &std::collections::BTreeSet<String>| {
+        let failed = |checks: &BTreeSet<String>| {
             checks.iter().filter_map(|check| self.runs.get(check)).find(|run| run.state.has_failed())
         };
         if let Some(run) = failed(&owner.needs) {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::adoption::{Candidate, idle_workloads};
+use super::owner::ANY_JOB;
 use super::{
     Assessment, Assessor, Enforcement, Enforcements, Findings, Grant, Judge, Lineage, Owner, Preview,
     Readiness, Revision, RunRole, TroubleKind, UnreadOwner, Verdict,
@@ -260,21 +261,27 @@ impl<'a> Surveyor<'a> {
     /// Records what holds the pod, and asks for its release if that has all passed.
     fn note_needs(&mut self, pod: &Pod, assessment: &Assessment) {
         self.owner(assessment).needs.extend(assessment.needs.iter().cloned());
-        let stored = self.stored(assessment);
-        for check in &assessment.needs {
-            let role = stored.and_then(|revision| revision.runs.get(check)).map(|run| run.role);
-            // The revocation itself makes a post-check required.
-            if assessment.revoked_by.contains(check) && role != Some(RunRole::Required) {
-                self.survey.revocations.insert((assessment.revision_id.clone(), check.clone()));
-            } else {
-                self.usage(assessment).sighting.expect(check, RunRole::Required);
-            }
+        let revoking = self.note_revocations(assessment);
+        for check in assessment.needs.difference(&revoking) {
+            self.usage(assessment).sighting.expect(check, RunRole::Required);
         }
         if assessment.verdict == Verdict::Passed
             && let Some(grant) = self.judge.grant(pod, assessment)
         {
             self.survey.grants.entry((grant.revision_id.clone(), grant.owner.clone())).or_insert(grant);
         }
+    }
+
+    /// Returns the failed post-checks whose revocation is still due. That is what makes them required.
+    fn note_revocations(&mut self, assessment: &Assessment) -> BTreeSet<String> {
+        let runs = self.stored(assessment).into_iter().flat_map(|revision| revision.runs.values());
+        let due =
+            runs.filter(|run| run.role != RunRole::Required && assessment.revoked_by.contains(&run.check));
+        let due: BTreeSet<String> = due.map(|run| run.check.clone()).collect();
+        self.survey
+            .revocations
+            .extend(due.iter().map(|check| (assessment.revision_id.clone(), check.clone())));
+        due
     }
 
     fn note_waiting(&mut self, pod: &Pod, assessment: &Assessment) {
@@ -301,14 +308,21 @@ impl<'a> Surveyor<'a> {
         if !started.is_empty() {
             self.note_started(&started, assessment);
         }
+        let (name, mut owners) = (
+            &assessment.lineage.owner,
+            self.stored(assessment).into_iter().flat_map(|found| found.owners.keys()),
+        );
         // A pod that had ended before its revision was recorded calls for no check.
-        let is_recorded = self
-            .stored(assessment)
-            .is_some_and(|stored| stored.owners.contains_key(&assessment.lineage.owner));
+        let is_recorded = owners.clone().any(|owner| owner == name);
+        // A Job beside a service is likely its migration, and it is the service that is to be tested.
+        let defers = name == ANY_JOB && owners.any(|owner| owner != name);
         if group.pods.iter().any(|pod| if pod.has_succeeded { is_recorded } else { pod.ready }) {
             self.owner(assessment).readiness = Readiness::Ready;
-            self.run(&assessment.post_checks, RunRole::Post, assessment);
+            if !defers {
+                self.run(&assessment.post_checks, RunRole::Post, assessment);
+            }
         }
+        self.note_revocations(assessment);
         for pod in group.pods.iter().filter(|pod| pod.node.is_some()) {
             self.survey.findings.note_post_checks(&self.judge, pod, assessment);
         }

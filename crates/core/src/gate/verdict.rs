@@ -6,9 +6,7 @@ use std::sync::Arc;
 
 use super::check_pod::claims_to_run_a_check;
 use super::momentary::{self, CanaryHealth};
-use super::{
-    Identity, Lineage, NAMESPACE_LABEL, Revision, Run, RunRole, RunState, UnknownOwner, UnreadOwner, lineage,
-};
+use super::{Lineage, NAMESPACE_LABEL, Revision, RunRole, RunState, UnknownOwner, UnreadOwner, lineage};
 use crate::cluster::{Cluster, Pod};
 use crate::config::Config;
 use crate::schema::Labels;
@@ -227,6 +225,10 @@ impl Judge<'_> {
             assessment.template = assessment.lineage.template.to_string();
         }
         assessment.revision_id = self.revision_id(pod, &assessment.lineage, &assessment.template);
+        if let Some(twin) = self.rejected_twin(pod, &assessment) {
+            assessment.revision_id.clone_from(&twin.id);
+            assessment.template.clone_from(&twin.template);
+        }
         let revision = self.revisions.get(&assessment.revision_id).map(|revision| &**revision);
         let owed = revision.and_then(|revision| self.owed(&assessment, revision));
         if let Some(revision) = revision {
@@ -267,6 +269,10 @@ impl Judge<'_> {
             let role = if gate.is_enforced() { RunRole::Required } else { RunRole::Audit };
             for check in &gate.checks {
                 self.want(&mut assessment.checks, check, role);
+            }
+            // A hook runs before there is anything to test.
+            if assessment.lineage.is_hook {
+                continue;
             }
             for check in self.with_predecessors(&gate.post_checks) {
                 self.want(&mut assessment.checks, &check, RunRole::Post);
@@ -328,40 +334,6 @@ impl Judge<'_> {
                         .map(String::as_str),
                 );
             }
-        }
-    }
-
-    /// A version on the owner may be newer than the pod, whose images then say which revision it is of.
-    /// A pod that waits gets the newest such revision, so that it cannot borrow an older release.
-    pub(super) fn revision_id(&self, pod: &Pod, lineage: &Lineage, template: &str) -> String {
-        let (ours, is_running) = (&lineage.identity, pod.node.is_some());
-        let is_unsure = if is_running { lineage.mutable_version } else { lineage.outdated_version };
-        if is_unsure {
-            let same_images = self.revisions.values().filter(|revision| {
-                let theirs = &revision.identity;
-                (&theirs.namespace, &theirs.workload, &theirs.images, revision.template.as_str())
-                    == (&ours.namespace, &ours.workload, &ours.images, template)
-            });
-            let chosen = same_images
-                .max_by_key(|revision| (revision.released_at.filter(|_| is_running), revision.created_at));
-            if let Some(revision) = chosen {
-                return revision.id.clone();
-            }
-        }
-        let id = ours.id_with_template(&self.scope.cluster, template);
-        if self.revisions.contains_key(&id) {
-            return id;
-        }
-        // The same images may have been decided on under the first one's tag.
-        let by_first_image = lineage.first_image_version.clone().and_then(|version| {
-            self.revisions
-                .get(&Identity { version, ..ours.clone() }.id_with_template(&self.scope.cluster, template))
-        });
-        match by_first_image {
-            Some(earlier) if earlier.released_at.is_some() || earlier.runs.values().any(Run::is_rejected) => {
-                earlier.id.clone()
-            }
-            _ => id,
         }
     }
 

@@ -64,19 +64,55 @@ fn an_image_set_in_place_is_never_adopted() {
     }
 }
 
-#[test]
-fn labelling_a_namespace_adopts_what_ran_and_not_what_was_held_before() {
-    let mut stage = Stage::new();
-    stage.gate("all", GATE);
-    stage.deploy(&app("web", "shop:1"));
-    stage.label_namespace(&[]);
-    stage.is_bypassed = true;
-    stage.is_agent_down = true;
-    stage.deploy(&app("worker", "shop:2"));
+/// As in a namespace without the webhook.
+fn deploy_unheld(stage: &mut Stage, app: &App) {
+    (stage.is_bypassed, stage.is_agent_down) = (true, true);
+    stage.deploy(app);
     stage.is_bypassed = false;
     stage.start_agent();
+}
+
+#[test]
+fn labelling_a_namespace_for_the_first_time_adopts_what_ran() {
+    let mut stage = Stage::new();
+    stage.enforcements.clear();
+    stage.label_namespace(&[]);
+    stage.gate("all", GATE);
+    deploy_unheld(&mut stage, &app("web", "shop:1"));
     stage.label_namespace(&[(NAMESPACE_LABEL, "enabled")]);
-    assert_eq!([stage.starts_again("web"), stage.starts_again("worker")], [false, true]);
+    assert!(stage.starts_again("web"));
+}
+
+#[test]
+fn what_rolls_out_while_a_gate_is_off_is_adopted_only_after_a_day() {
+    let lapses: [fn(&mut Stage); 4] = [
+        |stage| stage.gate("all", "checks: [a], mode: audit"),
+        |stage| stage.gate("all", "checks: [a], selector: {matchLabels: {tier: none}}"),
+        |stage| stage.delete_gate("all"),
+        |stage| stage.label_namespace(&[]),
+    ];
+    for (lapse, hours) in lapses.into_iter().flat_map(|lapse| [(lapse, 23), (lapse, 25)]) {
+        let mut stage = released(&app("web", "shop:1"));
+        lapse(&mut stage);
+        deploy_unheld(&mut stage, &app("web", "shop:2"));
+        stage.tick(hours * 3600);
+        stage.gate("renamed", GATE);
+        stage.label_namespace(&[(NAMESPACE_LABEL, "enabled")]);
+        assert_eq!(stage.troubles().is_empty(), hours > 24);
+        assert_eq!(stage.starts_again("web"), hours > 24);
+    }
+}
+
+#[test]
+fn a_revocation_outlasts_a_switch_of_revision_and_names_no_pod_that_had_its_release() {
+    for [before, after] in [["images", "template"], ["template", "images"]] {
+        let mut stage = released(&app("web", "shop:1"));
+        stage.gate("all", &format!("{GATE}, revision: {before}"));
+        stage.decide("web", Action::Revoke, "a");
+        stage.gate("all", &format!("{GATE}, revision: {after}"));
+        assert_eq!(stage.troubles(), [], "{before}");
+        assert!(!stage.starts_again("web"), "{before}");
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::time::Duration;
 use slipway_core::gate::{Action, Milestone, Standing, TroubleKind};
 
 use crate::releases::released;
-use crate::stage::{Stage, app};
+use crate::stage::{App, Stage, app, labels};
 
 fn ready_under(gate: &str) -> Stage {
     let mut stage = released(&app("web", "shop:1"));
@@ -44,6 +44,7 @@ fn under_revoke_it_holds_new_pods_until_it_has_passed() {
         (stage.revision("web").revocations, stage.troubles()),
         (1, vec![TroubleKind::PostCheckFailed])
     );
+    assert!(matches!(stage.standing("web", Milestone::Released), Standing::Failed(_)));
     assert!(!stage.starts_again("web"));
     stage.decide("web", Action::Retry, "post");
     assert!(!stage.runs("web"));
@@ -91,4 +92,19 @@ fn a_rollback_is_not_ready_because_it_once_was() {
     stage.deploy(&app("web", "shop:2"));
     stage.deploy(&app("web", "shop:1"));
     assert_eq!(stage.standing("web", Milestone::Ready), Standing::Waiting);
+}
+
+#[test]
+fn a_hook_or_a_job_beside_a_service_starts_no_post_check() {
+    let hook = App { annotations: labels(&[("helm.sh/hook", "pre-install")]), ..app("hook", "shop:1") };
+    for (job, first) in [(hook.clone(), hook), (app("hook", "shop:1"), app("web", "shop:1"))] {
+        let mut stage = released(&first);
+        stage.gate("after", "postChecks: [post]");
+        stage.deploy(&job);
+        stage.edit_pod("hook", |pod| pod.ready = true);
+        assert!(!stage.revision("hook").runs.contains_key("post"));
+        stage.deploy(&app("web", "shop:1"));
+        stage.edit_pod("web", |pod| pod.ready = true);
+        assert!(stage.revision("web").runs.contains_key("post"));
+    }
 }

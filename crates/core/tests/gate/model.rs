@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 pub type Word = &'static str;
+pub const TIERS: [Word; 3] = ["hook", "web", "worker"];
 pub const CHECKS: [Word; 2] = ["a", "b"];
 
 #[derive(Clone, Debug)]
@@ -25,8 +26,8 @@ pub struct Sighting {
 #[derive(Default)]
 pub struct Model {
     pub gates: BTreeMap<Word, Gate>,
-    /// As the agent last saw them.
-    seen_gates: BTreeMap<Word, Gate>,
+    /// By tier and check: the agent has seen it enforced.
+    once_enforced: BTreeSet<(Word, Word)>,
     /// These three are by image and check.
     pub approved: BTreeSet<(Word, Word)>,
     pub rejected: BTreeSet<(Word, Word)>,
@@ -77,13 +78,16 @@ impl Model {
     pub fn look(&mut self, pods: &[Sighting], idle: &[Sighting]) {
         for Sighting { tier, image, .. } in pods.iter().chain(idle).filter(|found| found.predates_gates) {
             let is_rejected = self.rejected.iter().any(|(rejected, _)| rejected == image);
-            for check in enforced(&self.gates, tier).difference(&enforced(&self.seen_gates, tier)) {
-                if !is_rejected && !self.ever_held.contains(&(image, check)) {
+            for check in enforced(&self.gates, tier) {
+                let is_new = !self.once_enforced.contains(&(tier, check));
+                if is_new && !is_rejected && !self.ever_held.contains(&(image, check)) {
                     self.adopted.insert((image, check));
                 }
             }
         }
-        self.seen_gates = self.gates.clone();
+        for tier in TIERS {
+            self.once_enforced.extend(enforced(&self.gates, tier).into_iter().map(|check| (tier, check)));
+        }
         for Sighting { tier, image, .. } in pods.iter().chain(idle) {
             if !enforced(&self.gates, tier).is_empty() && self.may_start(tier, image) {
                 let never_held = CHECKS.into_iter().filter(|check| !self.ever_held.contains(&(image, check)));

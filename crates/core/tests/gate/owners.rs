@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use slipway_core::cluster::{Controller, KindAccess, OwnerRef};
-use slipway_core::gate::{Action, Milestone, Standing, TroubleKind, rivals_for_name};
+use slipway_core::gate::{Action, Milestone, Standing, TroubleKind, for_one_verdict, rivals_for_name};
 
 use crate::releases::released;
 use crate::stage::{App, Stage, app, labels};
@@ -102,4 +102,31 @@ fn a_name_stands_for_the_newest_revision_of_each_owner() {
     let standings: Vec<_> =
         current.iter().map(|found| (found.main_image(), found.standing(Milestone::Released))).collect();
     assert_eq!(standings, [("web:2", Standing::Reached), ("payments:1", Standing::Waiting)]);
+}
+
+#[test]
+fn a_revision_that_was_given_up_for_an_earlier_one_is_not_waited_for() {
+    let mut stage = released(&of_chart("web", "web:1"));
+    stage.deploy(&of_chart("web", "web:2"));
+    stage.decide("web", Action::Reject, "a");
+    stage.deploy(&of_chart("web", "web:1"));
+    let current = Standing::current(stage.revisions.values().map(|revision| &**revision));
+    assert_eq!(Vec::from_iter(current.iter().map(|revision| revision.main_image())), ["web:1"]);
+}
+
+#[test]
+fn one_yes_covers_the_templates_of_different_owners_and_one_no_covers_all() {
+    let mut stage = Stage::new();
+    stage.gate("all", "checks: [a], revision: template");
+    for next in [app("hook", "shop:1"), app("web", "shop:1"), App { env: "mended", ..app("web", "shop:1") }] {
+        stage.deploy(&next);
+    }
+    let reach = |stage: &Stage, is_a_no| {
+        let open = stage.revisions.values().map(|revision| (**revision).clone()).collect();
+        for_one_verdict(open, is_a_no).map(|revisions| revisions.len())
+    };
+    assert_eq!([reach(&stage, false), reach(&stage, true)], [Some(2), Some(3)]);
+    stage.preflights.push(App { env: "next", ..app("web", "shop:1") });
+    stage.settle();
+    assert_eq!(reach(&stage, false), None);
 }

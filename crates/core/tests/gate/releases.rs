@@ -217,3 +217,17 @@ fn a_pod_that_names_a_missing_check_is_reported() {
     stage.deploy(&App { annotations: labels(&[(CHECKS, "typo")]), ..app("web", "shop:1") });
     assert_eq!((stage.runs("web"), stage.troubles()), (false, vec![TroubleKind::MissingCheck]));
 }
+
+#[test]
+fn an_undo_that_leaves_the_newer_version_on_the_deployment_is_not_held() {
+    let at = |version: &str, image: &str| App {
+        annotations: labels(&[("slipway.dev/version", version)]),
+        ..app("web", image)
+    };
+    let mut stage = released(&at("v1", "shop:1"));
+    stage.deploy(&at("v2", "shop:2"));
+    stage.deploy(&at("v2", "shop:1"));
+    assert!(stage.runs("web"));
+    stage.deploy(&App { env: "restarted", ..at("v3", "shop:1") });
+    assert!(!stage.runs("web"), "a new version of a mutable tag");
+}

@@ -9,11 +9,10 @@ use slipway_core::cluster::Pod;
 use slipway_core::gate::{Action, Identity};
 use slipway_core::time::Timestamp;
 
-use crate::model::{CHECKS, Gate, Model, Sighting, Word};
+use crate::model::{CHECKS, Gate, Model, Sighting, TIERS, Word};
 use crate::property::{check, pick};
 use crate::stage::{Fault, Stage, app};
 
-const TIERS: [Word; 3] = ["hook", "web", "worker"];
 const IMAGES: [Word; 3] = ["shop:1", "shop:2", "shop:3"];
 const SEQUENCES: usize = 500;
 const STEPS: usize = 40;

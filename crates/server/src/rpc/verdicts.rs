@@ -5,7 +5,8 @@ use std::sync::Arc;
 use slipway_api::json::word;
 use slipway_api::pb;
 use slipway_core::gate::{
-    Action, Identity, ImageName, MAX_NAME_CHARS, Revision, RevisionFilter, RunState, rivals_for_name,
+    Action, Identity, ImageName, MAX_NAME_CHARS, Revision, RevisionFilter, RunState, for_one_verdict,
+    rivals_for_name,
 };
 use slipway_core::names::{self, Verdict};
 use slipway_core::schema::Problem;
@@ -82,10 +83,16 @@ pub async fn decide(app: Arc<App>, caller: Caller, request: pb::DecideRequest) -
     let ruling = Ruling { caller: &caller, cluster: &cluster, check: &request.check, action, reason };
     let mut writer = app.store.write(&cluster).await?;
     let response = match name {
-        Some(name) => match ruling.choose(&mut writer, &name).await? {
-            Some(revision) => ruling.give(&mut writer, revision).await?,
-            None => ruling.keep_for_later(&mut writer, &name).await?,
-        },
+        Some(name) => {
+            let mut given = None;
+            for revision in ruling.choose(&mut writer, &name).await? {
+                given = Some(ruling.give(&mut writer, revision).await?);
+            }
+            match given {
+                Some(response) => response,
+                None => ruling.keep_for_later(&mut writer, &name).await?,
+            }
+        }
         None => {
             let revision = writer.revision(&cluster, &request.revision_id).await?;
             let missing = || {
@@ -130,7 +137,7 @@ pub async fn retry_all(
 
 impl Ruling<'_> {
     /// A name may stand for several revisions. A verdict never goes to one that it may not be meant for.
-    async fn choose(&self, writer: &mut Writer, name: &RevisionFilter) -> Result<Option<Revision>> {
+    async fn choose(&self, writer: &mut Writer, name: &RevisionFilter) -> Result<Vec<Revision>> {
         let mut revisions = match &name.image {
             Some(_) => writer.revisions_named(self.cluster, name).await?,
             None => self.of_one_program(writer, name).await?,
@@ -144,19 +151,20 @@ impl Ruling<'_> {
             Action::Revoke => !has_run(revision),
             _ => revision.released_at.is_some() && (!has_run(revision) || revision.has_cleared(self.check)),
         };
-        if !revisions.iter().all(is_moot) {
-            revisions.retain(|revision| !is_moot(revision));
-            if revisions.len() > 1 {
-                let choices: Vec<_> = revisions.iter().map(describe).collect();
-                let what = if name.image.is_some() { "image" } else { "version" };
-                let message = format!(
-                    "several revisions show this {what}; choose one with --revision: {}",
-                    list_of(&choices, 5)
-                );
-                return Err(Error::new(Code::FailedPrecondition, message));
-            }
+        if revisions.iter().all(is_moot) {
+            revisions.truncate(1);
+            return Ok(revisions);
         }
-        Ok(revisions.into_iter().next())
+        revisions.retain(|revision| !is_moot(revision));
+        let choices: Vec<_> = revisions.iter().map(describe_with_owners).collect();
+        for_one_verdict(revisions, matches!(self.action, Action::Reject | Action::Revoke)).ok_or_else(|| {
+            let what = if name.image.is_some() { "image" } else { "version" };
+            let message = format!(
+                "several revisions show this {what}; choose one with --revision: {}",
+                list_of(&choices, 5)
+            );
+            Error::new(Code::FailedPrecondition, shorten(&message, 2000))
+        })
     }
 
     /// The revisions of a workload and version, unless several programs go by that workload's name.
@@ -286,4 +294,12 @@ impl Ruling<'_> {
 
 fn describe(revision: &Revision) -> String {
     format!("{} ({})", revision.id, list_of(&revision.identity.images, 2))
+}
+
+fn describe_with_owners(revision: &Revision) -> String {
+    let since = slipway_core::time::rfc3339(revision.created_at);
+    match list_of(&Vec::from_iter(revision.owners.keys()), 2) {
+        owners if owners.is_empty() => format!("{} since {since}", describe(revision)),
+        owners => format!("{} of {owners} since {since}", describe(revision)),
+    }
 }

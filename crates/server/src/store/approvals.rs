@@ -1,5 +1,6 @@
 //! What waits for a person, and the verdicts that wait for a pod.
 
+use prost::Message;
 use slipway_api::convert::timestamp;
 use slipway_api::json::number;
 use slipway_api::pb;
@@ -20,11 +21,14 @@ struct WaitingRow {
     check_name: String,
     state: String,
     since: SqlTime,
+    record: Vec<u8>,
 }
 
 impl From<WaitingRow> for pb::Approval {
     fn from(row: WaitingRow) -> Self {
+        let owners = pb::Revision::decode(row.record.as_slice()).unwrap_or_default().owners;
         pb::Approval {
+            owners: owners.into_iter().filter(|owner| owner.present).map(|owner| owner.name).collect(),
             namespace: row.namespace,
             workload: row.workload,
             version: row.version,
@@ -51,6 +55,7 @@ impl From<EarlyVerdict> for pb::Approval {
             since: timestamp(run.finished_at),
             decided_by: run.decided_by,
             reason: run.message,
+            owners: Vec::new(),
         }
     }
 }
@@ -58,7 +63,7 @@ impl From<EarlyVerdict> for pb::Approval {
 impl Store {
     pub async fn approvals(&self, filter: &pb::ListApprovalsRequest) -> Result<Vec<pb::Approval>> {
         let waiting: Vec<WaitingRow> = sqlx::query_as(
-            "SELECT id, namespace, workload, revisions.version, images, check_name, state, coalesce(started_at, created_at) AS since
+            "SELECT id, namespace, workload, revisions.version, images, record, check_name, state, coalesce(started_at, created_at) AS since
              FROM revisions
              JOIN runs ON runs.cluster = revisions.cluster AND revision_id = id
              JOIN resources ON resources.cluster = revisions.cluster AND kind = 'Check' AND name = check_name

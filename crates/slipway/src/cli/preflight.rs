@@ -121,6 +121,12 @@ async fn follow(session: &Session, manifests: &mut Manifests, namespace: &str) -
                     last_trouble = trouble;
                 }
             }
+            Err(status) if status.code() == tonic::Code::Unimplemented => {
+                return Err(Failure::new(
+                    Exit::Other,
+                    "a preflight needs a later server and scheduler agent; upgrade both",
+                ));
+            }
             Err(status) => return Err(Failure::of(&session.client, &status)),
         }
         if manifests.workloads.is_empty() {

@@ -105,11 +105,12 @@ pub fn columns(what: Listed) -> Columns {
                 "STATE",
                 "AGE",
                 "IMAGES",
+                "OWNERS",
                 "REVISION",
                 "DECIDED BY",
                 "REASON",
             ],
-            8,
+            9,
         ),
         Listed::Decisions => {
             (&["AGE", "SUBJECT", "ACTION", "COUNT", "REASON", "AGENT", "TRACE", "DETAILS"], 5)
@@ -308,6 +309,7 @@ pub fn approval(approval: &pb::Approval) -> Item {
         state,
         since,
         list(images, 2),
+        list(&approval.owners, 2),
         revision_id,
         decided_by,
         reason
