@@ -297,3 +297,18 @@ fn a_scripts_surroundings_change_neither_a_verdict_nor_an_exit_code() {
         );
     }
 }
+
+#[test]
+fn a_dense_graph_of_checks_is_validated_and_only_its_circle_is_refused() {
+    let (_host, _postgres, server) = crate::server(false, &[]);
+    let check = |n: usize, after: Vec<usize>| {
+        let after: Vec<String> = after.into_iter().map(|earlier| format!("c{earlier}")).collect();
+        spec("Check", &format!("c{n}"), &format!("external: {{}}, after: [{}]", after.join(", ")))
+    };
+    let mut checks: Vec<String> = (0..1000).map(|n| check(n, (n.saturating_sub(16)..n).collect())).collect();
+    server.cli_with("apply --dry-run -f -", checks.join("\n---\n")).ok();
+
+    checks[0] = check(0, vec![1]);
+    let refusal = server.cli_with("apply --dry-run -f -", checks.join("\n---\n"));
+    assert_eq!(refusal.stderr.matches("neither could start").count(), 2, "{}", refusal.stderr);
+}

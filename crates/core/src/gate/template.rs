@@ -73,13 +73,14 @@ pub(super) fn placeholders(template: &str) -> impl Iterator<Item = (usize, &str)
 
 pub fn fill(template: &str, values: &impl Lookup, escape: Escape) -> String {
     let (mut out, mut copied) = (String::new(), 0);
+    let mut scanner = Scanner::default();
     for (at, name) in placeholders(template) {
         let Some(value) = values.get(name) else { continue };
         out.push_str(&template[copied..at]);
         copied = at + name.len() + 3;
         out.push_str(&match escape {
             Escape::Url => utf8_percent_encode(value, RESERVED).to_string(),
-            Escape::Query if open_quote(&template[..at]).is_some_and(|quote| quote.is_pattern) => {
+            Escape::Query if scanner.open_quote(template, at).is_some_and(|quote| quote.is_pattern) => {
                 inside_quotes(&regex::escape(value))
             }
             Escape::Json | Escape::Query => inside_quotes(value),
@@ -109,21 +110,34 @@ struct Quote {
     is_pattern: bool,
 }
 
-/// The string or comment that is still open at the end of `query`.
-fn open_quote(query: &str) -> Option<Quote> {
-    let (mut open, mut escaped, mut is_pattern) = (None, false, false);
-    for c in query.chars() {
-        match (open, c) {
-            _ if escaped => escaped = false,
-            (Some('"' | '\''), '\\') => escaped = true,
-            (Some('#'), '\n' | '\r') => open = None,
-            (Some(mark @ ('"' | '\'' | '`')), _) if c == mark => (open, is_pattern) = (None, false),
-            (None, '"' | '\'' | '`' | '#') => open = Some(c),
-            (None, _) if !c.is_whitespace() => is_pattern = c == '~',
-            _ => {}
+/// Reads a query once from left to right, however many placeholders it has.
+#[derive(Default)]
+struct Scanner {
+    read: usize,
+    open: Option<char>,
+    escaped: bool,
+    is_pattern: bool,
+}
+
+impl Scanner {
+    /// The string or comment that is open at `offset`, which must not be before the last one.
+    fn open_quote(&mut self, query: &str, offset: usize) -> Option<Quote> {
+        for c in query[self.read..offset].chars() {
+            match (self.open, c) {
+                _ if self.escaped => self.escaped = false,
+                (Some('"' | '\''), '\\') => self.escaped = true,
+                (Some('#'), '\n' | '\r') => self.open = None,
+                (Some(mark @ ('"' | '\'' | '`')), _) if c == mark => {
+                    (self.open, self.is_pattern) = (None, false)
+                }
+                (None, '"' | '\'' | '`' | '#') => self.open = Some(c),
+                (None, _) if !c.is_whitespace() => self.is_pattern = c == '~',
+                _ => {}
+            }
         }
+        self.read = offset;
+        self.open.map(|mark| Quote { mark, is_pattern: self.is_pattern })
     }
-    open.map(|mark| Quote { mark, is_pattern })
 }
 
 pub fn validate(template: &str) -> Verdict {
@@ -145,10 +159,11 @@ fn validate_placeholder(before: &str, name: &str) -> Verdict {
 
 pub fn validate_query(query: &str) -> Verdict {
     crate::names::not_blank(query)?;
+    let mut scanner = Scanner::default();
     // `${1}` is PromQL's own, in label_replace.
     for (at, name) in placeholders(query).filter(|(_, name)| name.parse::<u8>().is_err()) {
         validate_placeholder(&query[..at], name)?;
-        if open_quote(&query[..at]).is_none_or(|quote| quote.mark != '"') {
+        if scanner.open_quote(query, at).is_none_or(|quote| quote.mark != '"') {
             return Err(format!("${{{name}}} must stand inside double quotes, where it can be escaped"));
         }
     }
@@ -165,6 +180,16 @@ mod tests {
         version: "1.2+x/y?z#${revision}",
         revision: "r",
     };
+
+    #[test]
+    fn a_query_with_very_many_placeholders_is_read_in_one_pass() {
+        let query = format!("up{{a=\"{}\"}}", "${revision}".repeat(100_000));
+        let started = std::time::Instant::now();
+        assert!(validate_query(&query).is_ok());
+        assert_eq!(fill(&query, &AWKWARD, Escape::Query).matches('r').count(), 100_000);
+        // A pass for each placeholder takes minutes.
+        assert!(started.elapsed().as_secs() < 20);
+    }
 
     #[test]
     fn a_value_stays_one_part_of_a_url() {

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use petgraph::algo::kosaraju_scc;
+use petgraph::graphmap::DiGraphMap;
 use serde_json::Value as Json;
 
 use super::{Draft, Key, Kind};
@@ -77,8 +79,10 @@ pub fn relate(drafts: &mut [Draft], stored: Option<&Stored>) {
             owners.entry((&key.cluster, group)).or_default().push(key);
         }
     }
+    let circles = circles(&all);
     for (index, manifest) in manifests() {
         let key = &manifest.key;
+        let circle_of = |check: &str| circles.get(&(key.cluster.as_str(), check)).copied();
         let mut report = |path: &str, message| found.push((index, Problem::new(path, message)));
         if let Some(group) = manifest.json["autoScalingGroup"].as_str()
             && let Some(other) =
@@ -93,7 +97,11 @@ pub fn relate(drafts: &mut [Draft], stored: Option<&Stored>) {
             let target = Key { cluster: key.cluster.clone(), kind, name: name.to_owned() };
             if stored.is_some() && !all.contains_key(&target) {
                 report(&path, format!("there is no {kind} {} in the cluster {}", quote(name), key.cluster));
-            } else if key.kind == Kind::Check && kind == Kind::Check && leads_to(target, key, &all) {
+            } else if key.kind == Kind::Check
+                && kind == Kind::Check
+                && circle_of(name).is_some()
+                && circle_of(name) == circle_of(&key.name)
+            {
                 report(
                     &path,
                     format!("{} in turn waits for {}, so neither could start", quote(name), key.name),
@@ -113,16 +121,18 @@ pub fn relate(drafts: &mut [Draft], stored: Option<&Stored>) {
     }
 }
 
-fn leads_to(from: Key, goal: &Key, all: &BTreeMap<&Key, &Json>) -> bool {
-    let (mut queue, mut seen) = (vec![from], BTreeSet::new());
-    while let Some(key) = queue.pop() {
-        if key == *goal {
-            return true;
+/// A number for each Check, which two share only if each waits for the other, however indirectly.
+fn circles<'a>(all: &BTreeMap<&'a Key, &'a Json>) -> BTreeMap<(&'a str, &'a str), usize> {
+    let mut waits = DiGraphMap::<_, ()>::new();
+    for (key, spec) in all.iter().filter(|(key, _)| key.kind == Kind::Check) {
+        for earlier in names_in(spec, "after") {
+            waits.add_edge((key.cluster.as_str(), key.name.as_str()), (key.cluster.as_str(), earlier), ());
         }
-        let next = all.get(&key).into_iter().flat_map(|spec| names_in(spec, "after"));
-        queue.extend(
-            next.filter(|name| seen.insert(*name)).map(|name| Key { name: name.to_owned(), ..key.clone() }),
-        );
     }
-    false
+    let mut numbers = BTreeMap::new();
+    // Unlike Tarjan's, this algorithm does not recurse, so a long chain cannot overflow the stack.
+    for (number, circle) in kosaraju_scc(&waits).into_iter().enumerate() {
+        numbers.extend(circle.into_iter().map(|check| (check, number)));
+    }
+    numbers
 }
