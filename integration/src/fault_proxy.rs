@@ -175,12 +175,12 @@ async fn relay(
         if let Some(answer) = faults.without_capacity(&action, &params) {
             return answer;
         }
-        let suffix: &[u8] =
-            if faults.short_pages && action == "DescribeAutoScalingGroups" { b"&MaxRecords=1" } else { b"" };
-        (
-            faults.next.get_mut(&action).and_then(Vec::pop).or(faults.always.get(&action).cloned()),
-            [&body, suffix].concat(),
-        )
+        let body = if faults.short_pages && action == "DescribeAutoScalingGroups" {
+            String::from_utf8_lossy(&body).replace("MaxRecords=100", "MaxRecords=1").into_bytes()
+        } else {
+            body.to_vec()
+        };
+        (faults.next.get_mut(&action).and_then(Vec::pop).or(faults.always.get(&action).cloned()), body)
     };
     match &fault {
         Some(Fault::Throttle) => return error(StatusCode::BAD_REQUEST, "Throttling"),

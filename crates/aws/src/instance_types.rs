@@ -1,6 +1,7 @@
 //! What EC2 says of instance types. There is no built-in table.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use aws_sdk_ec2::types as ec2;
 use parking_lot::Mutex;
@@ -13,14 +14,18 @@ pub struct Catalogue {
     ec2: aws_sdk_ec2::Client,
     /// An instance type never changes.
     known: Mutex<HashMap<String, InstanceType>>,
+    /// Of the groups that want the same types at the same time, one asks and the others wait.
+    askers: Mutex<HashMap<Vec<String>, Arc<tokio::sync::Mutex<()>>>>,
 }
 
 impl Catalogue {
     pub fn new(ec2: aws_sdk_ec2::Client) -> Catalogue {
-        Catalogue { ec2, known: Mutex::default() }
+        Catalogue { ec2, known: Mutex::default(), askers: Mutex::default() }
     }
 
     pub async fn get(&self, names: &[String]) -> Result<Vec<InstanceType>, CloudError> {
+        let asker = self.askers.lock().entry(names.to_vec()).or_default().clone();
+        let _turn = asker.lock().await;
         let unknown: Vec<_> = names
             .iter()
             .filter(|name| !self.known.lock().contains_key(*name))

@@ -1,6 +1,5 @@
 //! What a group would launch now.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,17 +7,25 @@ use aws_sdk_autoscaling::types::{AutoScalingGroup, LaunchTemplateSpecification};
 use aws_sdk_ec2::types::ResponseLaunchTemplateData;
 use parking_lot::Mutex;
 use slipway_core::cloud::{CloudError, Launch};
-use slipway_core::taint::{Taint, TaintEffect};
 use slipway_core::text::digest;
 
+use crate::cache::{Cache, Signs};
+use crate::failure;
 use crate::instance_types::{Catalogue, requirements_request};
-use crate::{failure, groups};
+use crate::managed::ManagedGroups;
+
+/// EC2 allows a burst of 100 calls to describe things, and then 20 a second, which others need too.
+const BURST: u32 = 100;
+const PACE: Duration = Duration::from_millis(100);
+const LOOKUP_LIMIT: Duration = Duration::from_secs(12);
 
 #[derive(Clone, Default)]
 pub struct Resolved {
     pub launch: Arc<Launch>,
     /// The launch template versions that `$Latest` and `$Default` stood for.
     pub versions: Vec<i64>,
+    /// It is a managed group, and EKS has yet to answer.
+    pub lacks_eks: bool,
 }
 
 pub type Resolution = Result<Resolved, String>;
@@ -26,12 +33,12 @@ pub type Resolution = Result<Resolved, String>;
 pub struct Resolver {
     autoscaling: aws_sdk_autoscaling::Client,
     ec2: aws_sdk_ec2::Client,
-    eks: aws_sdk_eks::Client,
+    managed: ManagedGroups,
     catalogue: Catalogue,
     region: String,
-    ttl: Duration,
-    /// By group.
-    cache: Mutex<HashMap<String, (Instant, Resolution)>>,
+    cache: Mutex<Cache>,
+    /// Two updates at once would each look up the same groups, and double the rate of calls.
+    updating: tokio::sync::Mutex<()>,
 }
 
 /// What is gathered on the way to a [`Launch`].
@@ -58,39 +65,47 @@ fn pod_disk<'a>(disks: impl Iterator<Item = (Option<&'a str>, Option<i32>)>) -> 
 }
 
 impl Resolver {
-    pub fn new(config: &aws_config::SdkConfig, region: String, ttl: Duration) -> Resolver {
+    pub fn new(config: &aws_config::SdkConfig, region: String, turn: Duration) -> Resolver {
         let ec2 = aws_sdk_ec2::Client::new(config);
-        let (autoscaling, eks) = (aws_sdk_autoscaling::Client::new(config), aws_sdk_eks::Client::new(config));
         Resolver {
-            autoscaling,
+            autoscaling: aws_sdk_autoscaling::Client::new(config),
             catalogue: Catalogue::new(ec2.clone()),
             ec2,
-            eks,
+            managed: ManagedGroups::new(config),
             region,
-            ttl,
-            cache: Mutex::default(),
+            cache: Mutex::new(Cache::new(turn, Instant::now())),
+            updating: tokio::sync::Mutex::default(),
         }
     }
 
     pub fn last(&self, group: &str) -> Option<Resolution> {
-        self.cache.lock().get(group).map(|(_, resolved)| resolved.clone())
+        self.cache.lock().get(group)
     }
 
-    /// While AWS is throttling or away, the last answer stands.
-    pub async fn resolve(&self, group: &AutoScalingGroup) -> Resolution {
-        let name = group.auto_scaling_group_name().unwrap_or_default();
-        if let Some((_, fresh)) = self.cache.lock().get(name).filter(|(at, _)| at.elapsed() < self.ttl) {
-            return fresh.clone();
+    /// Looks up the groups that are due, side by side. Afterwards `last` has an answer for each.
+    pub async fn update(&self, groups: &[AutoScalingGroup]) {
+        let _alone = self.updating.lock().await;
+        let all: Vec<Signs> = groups.iter().map(Signs::of).collect();
+        let due = self.cache.lock().due(&all, Instant::now());
+        let mut lookups = Vec::new();
+        for (place, (group, signs)) in
+            (0..).zip(groups.iter().zip(all).filter(|(_, signs)| due.contains(&signs.name)))
+        {
+            let delay = PACE * u32::saturating_sub(place, BURST);
+            lookups.push(self.update_one(group, signs, delay));
         }
-        let resolved = match (self.look_up(group).await, self.last(name)) {
-            (Err(CloudError::Throttled(_) | CloudError::Unknown(_)), Some(Ok(last))) => Ok(last),
-            (result, _) => result.map_err(|error| error.to_string()),
-        };
-        self.cache.lock().insert(name.to_owned(), (Instant::now(), resolved.clone()));
-        resolved
+        futures::future::join_all(lookups).await;
     }
 
-    async fn look_up(&self, group: &AutoScalingGroup) -> Result<Resolved, CloudError> {
+    async fn update_one(&self, group: &AutoScalingGroup, signs: Signs, delay: Duration) {
+        tokio::time::sleep(delay).await;
+        let silent = || format!("AWS did not say within {}s what it launches", LOOKUP_LIMIT.as_secs());
+        let found = tokio::time::timeout(LOOKUP_LIMIT, self.look_up(group)).await;
+        let found = found.unwrap_or_else(|_| Err(CloudError::Unknown(silent())));
+        self.cache.lock().record(signs, found, Instant::now());
+    }
+
+    async fn read_source(&self, group: &AutoScalingGroup) -> Result<Draft, CloudError> {
         let mut draft = Draft::default();
         let mixed = group.mixed_instances_policy().and_then(|policy| policy.launch_template());
         match (
@@ -104,8 +119,16 @@ impl Resolver {
             (None, Some(configuration)) => self.read_configuration(configuration, &mut draft).await?,
             (None, None) => return Err(refused("the group has no launch template or launch configuration")),
         }
+        Ok(draft)
+    }
+
+    async fn look_up(&self, group: &AutoScalingGroup) -> Result<Resolved, CloudError> {
+        let (mut draft, managed) = futures::try_join!(self.read_source(group), self.managed.read(group))?;
         let mut launch = Launch { region: self.region.clone(), ..Launch::default() };
-        self.read_managed_group(group, &mut launch, &mut draft).await?;
+        managed.add_to(&mut launch);
+        if draft.disks_gib.is_empty() {
+            draft.disks_gib.extend(managed.disk_gib());
+        }
 
         draft.types.sort();
         draft.types.dedup();
@@ -126,7 +149,7 @@ impl Resolver {
         }
         launch.disk_bytes = draft.disks_gib.iter().min().map(|gib| i64::from(*gib) << 30);
         launch.fingerprint = digest(draft.sources.iter().chain(draft.types.iter().map(|(name, _)| name)), 16);
-        Ok(Resolved { launch: Arc::new(launch), versions: draft.versions })
+        Ok(Resolved { launch: Arc::new(launch), versions: draft.versions, lacks_eks: managed.is_unread })
     }
 
     async fn template(
@@ -232,64 +255,6 @@ impl Resolver {
                 .iter()
                 .map(|disk| (disk.device_name(), disk.ebs().and_then(|ebs| ebs.volume_size()))),
         ));
-        Ok(())
-    }
-
-    async fn read_managed_group(
-        &self,
-        group: &AutoScalingGroup,
-        launch: &mut Launch,
-        draft: &mut Draft,
-    ) -> Result<(), CloudError> {
-        let tags = groups::tags(group);
-        let Some((cluster, name)) = tags.get("eks:cluster-name").zip(tags.get("eks:nodegroup-name")) else {
-            return Ok(());
-        };
-        launch.labels.insert("eks.amazonaws.com/nodegroup".into(), name.clone());
-        let managed = match self
-            .eks
-            .describe_nodegroup()
-            .cluster_name(cluster)
-            .nodegroup_name(name)
-            .send()
-            .await
-            .map_err(failure("DescribeNodegroup"))
-        {
-            Ok(reply) => reply.nodegroup,
-            // Many policies lack this permission, and the group's tags may say all that matters.
-            Err(CloudError::Refused(why)) => {
-                tracing::debug!("the managed node group {name} is known by its tags alone: {why}");
-                None
-            }
-            Err(error) => return Err(error),
-        };
-        let Some(managed) = managed else { return Ok(()) };
-        let tagged = managed.tags().into_iter().flatten().filter_map(|(key, value)| {
-            Some((key.strip_prefix("k8s.io/cluster-autoscaler/node-template/label/")?, value))
-        });
-        launch.labels.extend(
-            tagged
-                .map(|(key, value)| (key.to_owned(), value.clone()))
-                .chain(managed.labels().cloned().unwrap_or_default()),
-        );
-        launch.labels.extend(
-            managed
-                .capacity_type()
-                .map(|kind| ("eks.amazonaws.com/capacityType".to_owned(), kind.as_str().to_owned())),
-        );
-        for taint in managed.taints() {
-            let effect = match taint.effect().map(|effect| effect.as_str()) {
-                Some("NO_EXECUTE") => TaintEffect::NoExecute,
-                Some("PREFER_NO_SCHEDULE") => TaintEffect::PreferNoSchedule,
-                _ => TaintEffect::NoSchedule,
-            };
-            launch
-                .taints
-                .extend(taint.key().map(|key| Taint::new(key, taint.value().unwrap_or_default(), effect)));
-        }
-        if draft.disks_gib.is_empty() {
-            draft.disks_gib.extend(managed.disk_size());
-        }
         Ok(())
     }
 }

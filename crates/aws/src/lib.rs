@@ -1,8 +1,10 @@
 //! Auto Scaling groups behind `core`'s [`Cloud`] trait. The only user of the AWS SDK.
 
+mod cache;
 mod groups;
 mod instance_types;
 mod launch;
+mod managed;
 
 use std::time::Duration;
 
@@ -13,12 +15,14 @@ use aws_sdk_autoscaling::types::{Filter, ScalingActivityStatusCode};
 use slipway_core::cloud::{Call, Cloud, CloudError, LaunchFailure, ScalingGroup, TagFilter};
 use slipway_core::time::Timestamp;
 
-/// The most names that one call takes without `MaxRecords`. With no names it would list every group.
-const NAMES_PER_CALL: usize = 50;
+/// The most names that one call takes. With no names it would list every group.
+const NAMES_PER_CALL: u8 = 100;
+/// How EKS throttles. The other services answer 400 or 503, with a code.
+const TOO_MANY_REQUESTS: u16 = 429;
 
 pub struct Options {
     pub assume_role: Option<String>,
-    /// How long a launch template's resolved version is trusted.
+    /// How often one unchanged group has its launch template read again. The groups take turns.
     pub template_ttl: Duration,
 }
 
@@ -56,6 +60,11 @@ impl Aws {
         Ok(Aws { launches: launch::Resolver::new(&config, region, options.template_ttl), reads, writes })
     }
 
+    fn convert(&self, group: &aws_sdk_autoscaling::types::AutoScalingGroup) -> ScalingGroup {
+        let resolved = self.launches.last(group.auto_scaling_group_name().unwrap_or_default());
+        groups::convert(group, &resolved.unwrap_or_else(|| Err("it has not been read yet".into())))
+    }
+
     async fn list(
         &self,
         names: Option<&[String]>,
@@ -65,6 +74,7 @@ impl Aws {
             .reads
             .describe_auto_scaling_groups()
             .set_auto_scaling_group_names(names.map(<[_]>::to_vec))
+            .max_records(NAMES_PER_CALL.into())
             .set_filters(filters);
         request
             .into_paginator()
@@ -90,7 +100,11 @@ fn failure<E: ProvideErrorMetadata + std::error::Error + 'static>(
             .or(root)
             .unwrap_or_default();
         let message = format!("{call}: {}", slipway_core::text::shorten(&detail, 500));
+        let status = error.raw_response().map(|response| response.status());
         match error.code() {
+            _ if status.is_some_and(|status| status.as_u16() == TOO_MANY_REQUESTS) => {
+                CloudError::Throttled(message)
+            }
             Some(
                 "Throttling"
                 | "ThrottlingException"
@@ -98,9 +112,7 @@ fn failure<E: ProvideErrorMetadata + std::error::Error + 'static>(
                 | "ResourceContention"
                 | "ScalingActivityInProgress",
             ) => CloudError::Throttled(message),
-            _ if error.raw_response().is_some_and(|response| response.status().is_client_error()) => {
-                CloudError::Refused(message)
-            }
+            _ if status.is_some_and(|status| status.is_client_error()) => CloudError::Refused(message),
             _ => CloudError::Unknown(message),
         }
     }
@@ -110,23 +122,21 @@ impl Cloud for Aws {
     fn describe<'a>(&'a self, names: &'a [String]) -> Call<'a, Vec<ScalingGroup>> {
         Box::pin(async move {
             let mut found = Vec::new();
-            for batch in names.chunks(NAMES_PER_CALL) {
-                for group in self.list(Some(batch), None).await? {
-                    found.push(groups::convert(&group, &self.launches.resolve(&group).await));
-                }
+            for batch in names.chunks(NAMES_PER_CALL.into()) {
+                found.extend(self.list(Some(batch), None).await?);
             }
-            Ok(found)
+            self.launches.update(&found).await;
+            Ok(found.iter().map(|group| self.convert(group)).collect())
         })
     }
 
     fn refresh<'a>(&'a self, name: &'a str) -> Call<'a, Option<ScalingGroup>> {
         Box::pin(async move {
             let Some(group) = self.list(Some(&[name.to_owned()]), None).await?.pop() else { return Ok(None) };
-            let resolved = match self.launches.last(name) {
-                Some(resolved) => resolved,
-                None => self.launches.resolve(&group).await,
-            };
-            Ok(Some(groups::convert(&group, &resolved)))
+            if self.launches.last(name).is_none() {
+                self.launches.update(std::slice::from_ref(&group)).await;
+            }
+            Ok(Some(self.convert(&group)))
         })
     }
 
@@ -208,5 +218,26 @@ impl Cloud for Aws {
         Box::pin(async move {
             request.send().await.map(drop).map_err(failure("TerminateInstanceInAutoScalingGroup"))
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use aws_sdk_autoscaling::config::http::HttpResponse;
+    use aws_sdk_autoscaling::error::ErrorMetadata;
+
+    use super::*;
+
+    fn sorted(status: u16, code: &str) -> CloudError {
+        let response = HttpResponse::new(status.try_into().unwrap(), "".into());
+        failure("Call")(SdkError::service_error(ErrorMetadata::builder().code(code).build(), response))
+    }
+
+    #[test]
+    fn throttling_is_not_taken_for_a_refusal() {
+        assert!(matches!(sorted(429, "TooManyRequestsException"), CloudError::Throttled(_)));
+        assert!(matches!(sorted(400, "Throttling"), CloudError::Throttled(_)));
+        assert!(matches!(sorted(403, "AccessDeniedException"), CloudError::Refused(_)));
+        assert!(matches!(sorted(500, "ServerException"), CloudError::Unknown(_)));
     }
 }
