@@ -15,7 +15,7 @@ use slipway_core::spec::CheckSpec;
 use slipway_core::time::{Timestamp, Wake, after, elapsed};
 use tokio::task::{AbortHandle, JoinSet};
 
-use crate::checks::{Attempt, Checker};
+use crate::checks::{Attempt, Checker, Slot};
 
 const JOB_GRACE: Duration = Duration::from_secs(30);
 
@@ -142,13 +142,20 @@ impl Task {
             {
                 self.run.started_at = Some(Timestamp::now());
             }
+            // Nor does the wait for a slot.
+            let queued_at = Timestamp::now();
+            let slot = self.checker.slot(&self.run.check, &spec, &revision).await;
+            if slot.is_some() {
+                self.run.started_at =
+                    self.run.started_at.map(|start| after(start, elapsed(queued_at, Timestamp::now())));
+            }
             // A Job watches the deadline itself, so that it is cleaned up and says why it did not end.
             let grace = if spec.job.is_some() { JOB_GRACE } else { Duration::ZERO };
             let left = self
                 .run
                 .deadline(&spec)
                 .map_or(Duration::MAX, |deadline| elapsed(Timestamp::now(), deadline) + grace);
-            tokio::time::timeout(left, self.attempt_and_pause(&spec, &revision)).await.ok();
+            tokio::time::timeout(left, self.attempt_and_pause(&spec, &revision, slot)).await.ok();
             if self.run.state.is_open() && is_overdue(&self.run) {
                 self.run.time_out(&spec, Timestamp::now());
             }
@@ -184,7 +191,7 @@ impl Task {
         }
     }
 
-    async fn attempt_and_pause(&mut self, spec: &Arc<CheckSpec>, revision: &Revision) {
+    async fn attempt_and_pause(&mut self, spec: &Arc<CheckSpec>, revision: &Revision, slot: Option<Slot>) {
         let look = || self.agent.view(|view| momentary::look(spec, &view.desired.canaries, view.now));
         let (seen, before) = (look(), (self.run.state, self.run.message.clone()));
         let span = Span::new("check attempt", Some(revision.trace()))
@@ -207,6 +214,7 @@ impl Task {
                     .await,
             ),
         };
+        drop(slot);
         if let Some(outcome) = outcome {
             let span = span
                 .with("result", outcome.state)

@@ -20,6 +20,7 @@ choice! {
         RanUnchecked = "RanUnchecked",
         RunsRejected = "RunsRejected",
         MissingCheck = "MissingCheck",
+        TooManyChecks = "TooManyChecks",
         UnreadableOwner = "UnreadableOwner",
         PostCheckFailed = "PostCheckFailed",
         NeverReady = "NeverReady",
@@ -109,6 +110,9 @@ impl Findings {
         }
         if assessment.revision_id.is_empty() {
             return;
+        }
+        if let Some(why) = assessment.lineage.excess_of_checks() {
+            self.add(TroubleKind::TooManyChecks, why, pod, assessment);
         }
         let is_stuck = pod.is_waiting() && elapsed(pod.created, judge.now) > OWNER_PATIENCE;
         match &assessment.lineage.unread_owner {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::identity::Identity;
+use super::owner::{ANY_JOB, ANY_POD};
 use super::{AGENT, Action, CHECK_JOB_PREFIX, Grant, Owner, Release, Run, RunRole, RunState};
 use crate::text::digest;
 use crate::time::Timestamp;
@@ -66,6 +67,12 @@ impl Revision {
     /// Whether pods of the controller with this UID have run on a release that still stands.
     pub fn has_run_under(&self, controller: &str) -> bool {
         self.owners.values().any(|owner| owner.controllers.iter().any(|uid| uid == controller))
+    }
+
+    /// Whether only bare pods and Jobs have used it. Each may come under a name that never returns.
+    pub fn is_one_off(&self) -> bool {
+        !self.owners.is_empty()
+            && self.owners.keys().all(|owner| [ANY_POD, ANY_JOB].contains(&owner.as_str()))
     }
 
     pub fn has_cleared(&self, check: &str) -> bool {

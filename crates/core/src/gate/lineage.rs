@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::MAX_NAMED_CHECKS;
 use super::custom_owner::{self, UnreadOwner};
 use super::identity::{Identity, tidy};
 use super::image::{Image, is_same_image};
@@ -62,6 +63,12 @@ impl Lineage {
     /// Keptn looks for a check in the workload's namespace first, and `slipway import` keeps those apart.
     pub(super) fn local_name(&self, check: &str) -> Option<String> {
         self.keptn_checks.then(|| crate::import::keptn_check_name(&self.identity.namespace, check))
+    }
+
+    pub(super) fn excess_of_checks(&self) -> Option<String> {
+        let named = self.checks.len() + self.custom_owner_checks.len();
+        (named > MAX_NAMED_CHECKS)
+            .then(|| format!("it names {named} checks, and the limit is {MAX_NAMED_CHECKS}"))
     }
 
     /// Every check that is named by annotation, as it is written there.

@@ -46,7 +46,7 @@ pub use run::{AGENT, Action, Run, RunRole, RunState};
 pub use standing::{Milestone, Standing};
 pub use strategy::pods_stopped;
 pub use survey::{Survey, Usage};
-pub use verdict::{Assessment, Hold, Judge, Revisions, Scope, Verdict};
+pub use verdict::{Assessment, Hold, Judge, MAX_NAMED_CHECKS, Revisions, Scope, Verdict};
 
 /// The scheduling gate.
 pub const GATE: &str = "slipway.dev/checks";

@@ -232,6 +232,7 @@ impl<'a> Surveyor<'a> {
             && assessment.verdict != Verdict::Released;
         !assessment.revision_id.is_empty()
             && !is_undecided
+            && assessment.lineage.excess_of_checks().is_none()
             && (!assessment.checks.is_empty() || self.stored(assessment).is_some())
             && !self.is_being_adopted(assessment)
     }

@@ -14,6 +14,9 @@ use crate::spec::{GateSpec, Kind, PostCheckPolicy, RevisionBasis};
 use crate::time::Timestamp;
 use crate::trace::Context;
 
+/// How many checks a pod and its owners may name by annotation. Each is a run that the store must keep.
+pub const MAX_NAMED_CHECKS: usize = 100;
+
 pub type Revisions = HashMap<String, Arc<Revision>>;
 
 /// Where the gate reaches in one cluster.
@@ -225,6 +228,11 @@ impl Judge<'_> {
             assessment.template = assessment.lineage.template.to_string();
         }
         assessment.revision_id = self.revision_id(pod, &assessment.lineage, &assessment.template);
+        if let Some(why) = assessment.lineage.excess_of_checks() {
+            assessment.checks.clear();
+            assessment.post_checks.clear();
+            return if only_audits { assessment } else { held(why, assessment) };
+        }
         if let Some(twin) = self.rejected_twin(pod, &assessment) {
             assessment.revision_id.clone_from(&twin.id);
             assessment.template.clone_from(&twin.template);

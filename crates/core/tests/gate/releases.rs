@@ -231,3 +231,14 @@ fn an_undo_that_leaves_the_newer_version_on_the_deployment_is_not_held() {
     stage.deploy(&App { env: "restarted", ..at("v3", "shop:1") });
     assert!(!stage.runs("web"), "a new version of a mutable tag");
 }
+
+#[test]
+fn a_pod_that_names_too_many_checks_is_held_and_reported_and_nothing_is_stored() {
+    for (named, is_stored) in [(100, true), (101, false)] {
+        let names: Vec<String> = (0..named).map(|n| format!("c{n}")).collect();
+        let mut stage = Stage::new();
+        stage.deploy(&App { pod_annotations: labels(&[(CHECKS, &names.join(","))]), ..app("web", "shop:1") });
+        assert_eq!((stage.runs("web"), !stage.revisions.is_empty()), (false, is_stored));
+        assert_eq!(stage.troubles().contains(&TroubleKind::TooManyChecks), !is_stored);
+    }
+}

@@ -3,6 +3,9 @@
 mod grpc;
 mod http;
 mod job;
+mod slots;
+
+pub use slots::Slot;
 
 use std::sync::Arc;
 
@@ -11,10 +14,6 @@ use slipway_core::gate::attempt::Outcome;
 use slipway_core::gate::{Lineage, Revision, Run, RunState};
 use slipway_core::spec::CheckSpec;
 use slipway_core::time::show;
-use tokio::sync::Semaphore;
-
-/// Calls in flight at once, over all runs. Jobs wait in the cluster and do not count.
-const MAX_CALLS: usize = 64;
 
 pub struct Attempt<'a> {
     pub spec: &'a CheckSpec,
@@ -27,13 +26,21 @@ pub struct Attempt<'a> {
 
 pub struct Checker {
     agent: Arc<Agent>,
-    calls: Semaphore,
+    slots: slots::Slots,
     clients: http::Clients,
 }
 
 impl Checker {
     pub fn new(agent: Arc<Agent>) -> Checker {
-        Checker { agent, calls: Semaphore::new(MAX_CALLS), clients: http::Clients::default() }
+        Checker { agent, slots: slots::Slots::default(), clients: http::Clients::default() }
+    }
+
+    /// Waits for the right to make an attempt. `None` for a check that makes no call from the agent.
+    pub async fn slot(&self, check: &str, spec: &CheckSpec, revision: &Revision) -> Option<Slot> {
+        if spec.http.is_none() && spec.prometheus.is_none() && spec.grpc.is_none() {
+            return None;
+        }
+        Some(self.slots.take(check, &revision.identity.namespace).await)
     }
 
     pub async fn attempt(&self, attempt: &Attempt<'_>) -> Outcome {
@@ -41,7 +48,6 @@ impl Checker {
         if let Some(check) = &spec.job {
             return job::run(&self.agent, check, attempt).await.unwrap_or_else(Outcome::error);
         }
-        let _turn = self.calls.acquire().await;
         let call = async {
             match (&spec.http, &spec.prometheus, &spec.grpc) {
                 (Some(check), ..) => self.http(check, attempt).await,
