@@ -151,7 +151,7 @@ impl Kubelets {
     async fn run_probe(&self, pod: &Json, uid: &str, node: &str, address: &str) {
         let arguments =
             pod["spec"]["containers"][0]["args"].as_array().into_iter().flatten().filter_map(Json::as_str);
-        let arguments: Vec<_> = arguments.map(|argument| argument.replace("0.0.0.0", address)).collect();
+        let arguments: Vec<_> = arguments.map(|argument| argument.replace("[::]", address)).collect();
         let Some(listen) = arguments
             .get(1)
             .and_then(|flag| flag.strip_prefix("--listen="))

@@ -64,7 +64,7 @@ spec:
             {{- end }}
             - --namespace={{ $.Release.Namespace }}
             - --leader-elect={{ $agent.leaderElection }}
-            - --metrics-listen=0.0.0.0:9090
+            - --metrics-listen=[::]:9090
             - --log-format={{ $.Values.logFormat }}
             {{- if ne $type "canary" }}
             - {{ join "," $.Values.scheduler.permit.schedulerNames | printf "--scheduler-name=%s" | quote }}
@@ -76,7 +76,7 @@ spec:
             - --extender-listen=127.0.0.1:8888
             {{- end }}
             {{- if $webhook }}
-            - --webhook-listen=0.0.0.0:8443
+            - --webhook-listen=[::]:8443
             - --webhook-cert-file=/etc/slipway/webhook/tls.crt
             - --webhook-key-file=/etc/slipway/webhook/tls.key
             {{- end }}

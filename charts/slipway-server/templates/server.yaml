@@ -44,8 +44,8 @@ spec:
           {{- include "slipway-server.image" (list . .Values.image .Chart.AppVersion) | nindent 10 }}
           args:
             - server
-            - --listen=0.0.0.0:7447
-            - --metrics-listen=0.0.0.0:9090
+            - --listen=[::]:7447
+            - --metrics-listen=[::]:9090
             - --tls-cert-file=/etc/slipway/tls/tls.crt
             - --tls-key-file=/etc/slipway/tls/tls.key
             - --admin-token-file=/etc/slipway/admin/token

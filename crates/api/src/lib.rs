@@ -4,6 +4,7 @@ pub mod client;
 pub mod convert;
 pub mod json;
 pub mod mirror;
+pub mod net;
 #[cfg(test)]
 #[path = "../../core/tests/parsers/property.rs"]
 mod property;

@@ -10,7 +10,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use futures::FutureExt;
 use slipway_core::canary::{Report, TargetResult};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpStream;
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
@@ -34,7 +34,7 @@ struct Probe {
 }
 
 pub async fn serve(options: Options, shutdown: impl Future<Output = ()>) -> anyhow::Result<()> {
-    let listener = TcpListener::bind(options.listen)
+    let listener = slipway_api::net::listen(options.listen)
         .await
         .with_context(|| format!("cannot listen on {}", options.listen))?;
     let client = || {

@@ -131,7 +131,7 @@ impl Caller {
 }
 
 async fn valid_token(app: &App, hash: &[u8]) -> Result<pb::Token> {
-    let problem = match app.store.token(hash).await? {
+    let problem = match crate::store::timely(app.store.token(hash)).await? {
         None => "the token is not known to this server".to_owned(),
         Some(token) if token.revoked_at.is_some() => format!("the token {} has been revoked", token.name),
         Some(token)

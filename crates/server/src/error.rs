@@ -77,7 +77,12 @@ impl From<sqlx::Error> for Error {
             }
             _ => false,
         };
-        tracing::warn!("a query failed: {error}");
+        match error {
+            sqlx::Error::PoolTimedOut => tracing::warn!(
+                "no connection to Postgres was to be had: all of --database-connections are busy, or Postgres allows no more"
+            ),
+            _ => tracing::warn!("a query failed: {error}"),
+        }
         if is_bug {
             Error::new(Code::Internal, "a query failed; the server's log has the cause")
         } else {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use crate::App;
 use crate::error::Result;
+use crate::store::timely;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Retention {
@@ -25,11 +26,16 @@ pub async fn run(app: &App, retention: Retention) {
     }
 }
 
+/// A step that fails does not keep the others from their turn.
 async fn sweep(app: &App, retention: Retention) -> Result<()> {
-    app.store.mark_stale_statuses().await?;
-    app.store.compact(retention.changes).await?;
-    app.store.prune_decisions(retention.decisions).await?;
-    app.store.prune_agents().await?;
-    app.store.prune_early_verdicts(retention.runs).await?;
-    app.store.prune_revisions(retention.runs).await
+    let store = &app.store;
+    let results = [
+        timely(store.mark_stale_statuses()).await,
+        timely(store.compact(retention.changes)).await,
+        timely(store.prune_decisions(retention.decisions)).await,
+        timely(store.prune_agents()).await,
+        timely(store.prune_early_verdicts(retention.runs)).await,
+        timely(store.prune_revisions(retention.runs)).await,
+    ];
+    results.into_iter().collect()
 }

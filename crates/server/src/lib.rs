@@ -25,13 +25,13 @@ use prometheus_client::registry::Registry;
 use slipway_api::client::KEEP_ALIVE;
 use slipway_api::tls::{self, KeyFiles};
 use slipway_api::{MAX_REQUEST_BYTES, pb};
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tonic_health::ServingStatus;
 
 pub use janitor::Retention;
 
+pub const DEFAULT_CONNECTIONS: u32 = 16;
 /// How long calls in flight get to finish at shutdown.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
 
@@ -64,6 +64,17 @@ pub fn start(
     ready: watch::Sender<bool>,
     shutdown: CancellationToken,
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + use<>> {
+    start_with_connections(options, DEFAULT_CONNECTIONS, registry, ready, shutdown)
+}
+
+/// The same, with at most this many connections to Postgres. It needs two.
+pub fn start_with_connections(
+    options: Options,
+    max_connections: u32,
+    registry: &mut Registry,
+    ready: watch::Sender<bool>,
+    shutdown: CancellationToken,
+) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + use<>> {
     let Options { database_url, listen, security, retention } = options;
     let acceptor =
         security.as_ref().map(|security| tls::acceptor(security.keys.clone(), b"h2")).transpose()?;
@@ -76,7 +87,7 @@ pub fn start(
         );
     }
     let app = Arc::new(App {
-        store: store::Store::new(&database_url, first_token.as_deref().map(access::hash))?,
+        store: store::Store::new(&database_url, max_connections, first_token.as_deref().map(access::hash))?,
         hub: feed::Hub::default(),
         metrics: metrics::Metrics::new(registry),
         checks_tokens: security.is_some(),
@@ -85,7 +96,7 @@ pub fn start(
 
     Ok(async move {
         let listener =
-            TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+            slipway_api::net::listen(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
         tracing::info!(address = %listener.local_addr()?, tls = acceptor.is_some(), "listening");
         let (health, health_service) = tonic_health::server::health_reporter();
         health.set_service_status("", ServingStatus::NotServing).await;

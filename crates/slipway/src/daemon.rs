@@ -17,6 +17,7 @@ use slipway_core::gate::Scope;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::args::{self, AgentCommand, AgentFlags, Connection, GateScope, LogFormat, Telemetry};
 
@@ -73,9 +74,8 @@ impl Process {
     async fn run(self, work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
         let Process { registry, ready, shutdown, metrics_listen } = self;
         let Some(address) = metrics_listen else { return work.await };
-        let listener = tokio::net::TcpListener::bind(address)
-            .await
-            .with_context(|| format!("cannot listen on {address}"))?;
+        let listener =
+            slipway_api::net::listen(address).await.with_context(|| format!("cannot listen on {address}"))?;
         let registry = Arc::new(registry);
         let metrics = move || async move {
             let mut text = String::new();
@@ -93,9 +93,11 @@ impl Process {
             .route("/metrics", get(metrics))
             .route("/readyz", get(readiness))
             .route("/healthz", get(|| async { "ok\n" }));
+        // A task of its own, so that a long plan does not fail the liveness probe.
+        let endpoint = AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, routes).into_future()));
         tokio::select! {
             result = work => result,
-            served = axum::serve(listener, routes).into_future() => served.context("the metrics endpoint failed"),
+            served = endpoint => served?.context("the metrics endpoint failed"),
         }
     }
 
@@ -146,8 +148,9 @@ pub async fn server(flags: args::Server) -> anyhow::Result<()> {
         security,
         retention,
     };
-    let work = slipway_server::start(
+    let work = slipway_server::start_with_connections(
         options,
+        flags.database_connections,
         &mut process.registry,
         process.ready.clone(),
         process.shutdown.clone(),

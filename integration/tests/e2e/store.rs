@@ -304,6 +304,31 @@ fn retention_keeps_the_last_ten_releases_of_a_workload() {
 }
 
 #[test]
+fn released_revisions_of_bare_pods_are_pruned_once_their_workload_stops_coming() {
+    let (_host, postgres, server) = server(false, &["--run-retention=1s"]);
+    let client = server.client();
+    for (version, is_present) in [("gone", false), ("running", true)] {
+        let identity = Identity {
+            namespace: "ci".into(),
+            workload: format!("build-{version}"),
+            version: version.into(),
+            images: vec!["builder".into()],
+        };
+        let mut seen = Revision::new("default", identity, Default::default());
+        seen.owners.entry("Pod".into()).or_default().is_present = is_present;
+        let release = pb::Release {
+            revision_id: seen.id.clone(),
+            checks: vec!["a".into()],
+            adopted: true,
+            revocations: 0,
+        };
+        assert!(report(&client, vec![Report::Seen((&seen).into()), Report::Release(release)]).is_empty());
+    }
+    let left = || postgres.query("SELECT string_agg(version, ' ') FROM revisions");
+    eventually("only the revision that has a pod is left", left, |left| left == "running");
+}
+
+#[test]
 fn lists_are_paged_and_filtered_and_repeated_decisions_are_folded() {
     let (_host, _postgres, server) = server(false, &[]);
     let client = server.client();

@@ -73,7 +73,7 @@ pub fn daemon_set(name: &str, spec: &CanarySpec, image: &str) -> Json {
     let targets = [("dns", &spec.targets.dns), ("tcp", &spec.targets.tcp), ("http", &spec.targets.http)];
     let mut args = vec![
         "probe".to_owned(),
-        format!("--listen=0.0.0.0:{}", spec.port),
+        format!("--listen=[::]:{}", spec.port),
         format!("--timeout={}ms", spec.timeout.as_millis().max(1)),
     ];
     // The kubelet expands $(NAME) in arguments, and reads $$ as one dollar.

@@ -13,7 +13,7 @@ use super::cursor;
 use super::hub::{Recent, Topic};
 use crate::App;
 use crate::error::{Error, Result};
-use crate::store::{Commit, Continuation, Position, Snapshot};
+use crate::store::{Commit, Continuation, Position, Snapshot, timely};
 
 const PART_BYTES: usize = 1 << 20;
 
@@ -91,7 +91,7 @@ impl Subscriber {
                 return Ok(Item::Update(part));
             }
             let Some(position) = self.position else {
-                let snapshot = self.topic.snapshot(&self.app.store, &self.cluster).await?;
+                let snapshot = timely(self.topic.snapshot(&self.app.store, &self.cluster)).await?;
                 (self.position, self.verified, self.foreign) = (Some(snapshot.head.position), true, false);
                 self.queue.push_back(Batch::Snapshot(snapshot));
                 continue;
@@ -106,8 +106,10 @@ impl Subscriber {
                     // An empty update tells a client that resumed at the head that its cursor holds.
                     None if !self.verified => {
                         (self.verified, self.foreign) = (true, false);
-                        let head =
-                            crate::store::Head { position, ..self.app.store.head(&self.cluster).await? };
+                        let head = crate::store::Head {
+                            position,
+                            ..timely(self.app.store.head(&self.cluster)).await?
+                        };
                         self.queue.push_back(Batch::Commit(Arc::new(Commit {
                             previous: position,
                             head,
@@ -141,7 +143,7 @@ impl Subscriber {
         };
         match remembered {
             Some(commits) => Ok(Continuation::Commits(commits)),
-            None => self.app.store.since(&self.cluster, position).await,
+            None => timely(self.app.store.since(&self.cluster, position)).await,
         }
     }
 

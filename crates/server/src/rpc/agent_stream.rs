@@ -17,7 +17,7 @@ use crate::App;
 use crate::access::Caller;
 use crate::error::{Error, Result};
 use crate::feed::{self, Item};
-use crate::store::Presence;
+use crate::store::{Presence, timely};
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
 const MAX_STATE_BYTES: usize = 1 << 20;
@@ -90,7 +90,7 @@ impl Link {
         if let Err(error) = self.serve(incoming, store_changed).await {
             tracing::debug!(cluster = self.cluster, "an agent's stream ends: {error}");
         }
-        self.app.store.note_presence(&self.cluster, self.stream, &self.presence, false).await.ok();
+        timely(self.app.store.note_presence(&self.cluster, self.stream, &self.presence, false)).await.ok();
     }
 
     async fn serve(
@@ -106,7 +106,7 @@ impl Link {
                 () = tokio::time::sleep(HEARTBEAT) => {}
                 Ok(()) = store_changed.changed() => self.presence.store_changed = *store_changed.borrow(),
                 () = doorbell.notified() => {
-                    for request in store.take_requests(self.stream).await? {
+                    for request in timely(store.take_requests(self.stream)).await? {
                         // An agent with a full queue is not reading; its caller times out.
                         self.outgoing.try_send(Down::Request(request)).ok();
                     }
@@ -114,11 +114,11 @@ impl Link {
                 received = incoming.message() => match received.map_err(Error)?.map(|request| request.message) {
                     None => return Ok(()),
                     Some(Some(Up::State(state))) if state.encoded_len() <= MAX_STATE_BYTES => self.presence.state = state,
-                    Some(Some(Up::Reply(reply))) => store.post_reply(self.stream, &reply).await?,
+                    Some(Some(Up::Reply(reply))) => timely(store.post_reply(self.stream, &reply)).await?,
                     Some(_) => {}
                 },
             }
-            if !store.note_presence(&self.cluster, self.stream, &self.presence, true).await? {
+            if !timely(store.note_presence(&self.cluster, self.stream, &self.presence, true)).await? {
                 return Ok(());
             }
         }

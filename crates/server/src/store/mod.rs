@@ -3,6 +3,7 @@
 mod agents;
 mod approvals;
 mod clusters;
+mod connections;
 mod decisions;
 mod early_verdicts;
 mod enforcements;
@@ -13,17 +14,19 @@ mod tokens;
 mod writer;
 
 pub use agents::Presence;
+pub use connections::timely;
 pub use early_verdicts::EarlyVerdict;
 pub use log::{Commit, Continuation, Head, Position, Snapshot};
 pub use resources::Row as ResourceRow;
 pub use writer::Writer;
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use jiff_sqlx::Timestamp as SqlTime;
-use sqlx::postgres::{PgConnectOptions, PgListener, PgPoolOptions};
+use parking_lot::Mutex;
+use sqlx::postgres::{PgConnectOptions, PgListener};
 use sqlx::{ConnectOptions, Connection, PgConnection, PgPool};
 
 use crate::error::{Error, Result};
@@ -32,18 +35,24 @@ use crate::error::{Error, Result};
 const SCHEMA_LEVEL: i32 = 1;
 const CHANNEL: &str = "slipway";
 
-/// A frozen replica must not keep a cluster's lock, and a commit must be on disk when acknowledged.
-const SESSION_SETTINGS: &str = "
-    SET idle_in_transaction_session_timeout = '10s';
-    SET statement_timeout = '30s';
-    SET default_transaction_isolation = 'read committed';
-    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
+const CONNECT_LIMIT: Duration = Duration::from_secs(10);
+/// Covers the wait for another replica's migration. No migration may take longer than this itself.
+const OPEN_LIMIT: Duration = Duration::from_secs(45);
+
+#[derive(Clone, Copy)]
+enum State {
+    Away,
+    Migrating,
+    Open,
+}
 
 pub struct Store {
     pool: PgPool,
     options: PgConnectOptions,
+    max_connections: u32,
     first_token: Option<Vec<u8>>,
-    open: AtomicBool,
+    state: Mutex<State>,
+    last_outage: Arc<Mutex<Instant>>,
 }
 
 pub enum OpenError {
@@ -87,7 +96,8 @@ impl Notice {
 }
 
 impl Store {
-    pub fn new(url: &str, first_token: Option<Vec<u8>>) -> anyhow::Result<Store> {
+    /// One of `max_connections` listens for notices.
+    pub fn new(url: &str, max_connections: u32, first_token: Option<Vec<u8>>) -> anyhow::Result<Store> {
         // The URL holds a password, so no message repeats any part of it.
         // sqlx would log the value of a parameter that it does not know.
         let parsed = tracing::subscriber::with_default(tracing::subscriber::NoSubscriber::default(), || {
@@ -98,46 +108,80 @@ impl Store {
         let options = parsed.ok_or_else(|| {
             anyhow!("--database-url must look like postgres://user:password@host:5432/database")
         })?;
-        let options = options.application_name("slipway").disable_statement_logging();
-        let pool = PgPoolOptions::new()
-            .max_connections(16)
-            .acquire_timeout(Duration::from_secs(5))
-            .after_connect(|connection, _| {
-                Box::pin(async { sqlx::raw_sql(SESSION_SETTINGS).execute(connection).await.map(drop) })
-            })
-            .connect_lazy_with(options.clone());
-        Ok(Store { pool, options, first_token, open: AtomicBool::new(false) })
+        // PgBouncer refuses a client that sends extra_float_digits, and nothing here reads a float as text.
+        let options =
+            options.application_name("slipway").extra_float_digits(None).disable_statement_logging();
+        let last_outage = Arc::new(Mutex::new(Instant::now()));
+        let pool = connections::pool(&options, max_connections.saturating_sub(1).max(1), last_outage.clone());
+        Ok(Store {
+            pool,
+            options,
+            max_connections,
+            first_token,
+            state: Mutex::new(State::Migrating),
+            last_outage,
+        })
     }
 
     /// The pool, while the database is known to be there and migrated.
     fn pool(&self) -> Result<&PgPool> {
-        if self.open.load(Ordering::Acquire) { Ok(&self.pool) } else { Err(Error::away()) }
+        match *self.state.lock() {
+            State::Open => Ok(&self.pool),
+            State::Migrating => Err(Error::new(
+                tonic::Code::Unavailable,
+                "the server is preparing its database; try again shortly",
+            )),
+            State::Away => Err(Error::away()),
+        }
     }
 
     pub fn close(&self) {
-        self.open.store(false, Ordering::Release);
+        *self.state.lock() = State::Away;
+        *self.last_outage.lock() = Instant::now();
     }
 
     /// Migrates and starts listening. It runs after every outage, since the database may be another by then.
     pub async fn open(&self) -> Result<PgListener, OpenError> {
-        let connected = tokio::time::timeout(Duration::from_secs(10), self.options.connect()).await;
-        let mut connection = connected.map_err(|_| OpenError::Away("no answer within 10s".into()))??;
+        let no_answer = |limit: Duration| OpenError::Away(format!("no answer within {}s", limit.as_secs()));
+        let connected = tokio::time::timeout(CONNECT_LIMIT, self.options.connect()).await;
+        let connection = connected.map_err(|_| no_answer(CONNECT_LIMIT))??;
+        let listener = tokio::time::timeout(OPEN_LIMIT, self.prepare(connection))
+            .await
+            .map_err(|_| no_answer(OPEN_LIMIT))??;
+        *self.state.lock() = State::Open;
+        Ok(listener)
+    }
+
+    async fn prepare(&self, mut connection: PgConnection) -> Result<PgListener, OpenError> {
+        require_primary(&mut connection).await?;
+        *self.state.lock() = State::Migrating;
+        sqlx::raw_sql(connections::MIGRATION_SETTINGS).execute(&mut connection).await?;
         migrate(&mut connection).await?;
         if let Some(hash) = &self.first_token {
             tokens::install_first(&mut connection, hash).await?;
         }
+        connections::warn_of_limits(&mut connection, self.max_connections).await?;
         connection.close().await?;
-        let mut listener = PgListener::connect_with(&self.pool).await?;
+        // A listener that is dropped on a silent connection never gives it back, so it has a pool of its own.
+        let mut listener =
+            PgListener::connect_with(&connections::pool(&self.options, 1, self.last_outage.clone())).await?;
         listener.eager_reconnect(false);
         listener.listen(CHANNEL).await?;
-        self.open.store(true, Ordering::Release);
         Ok(listener)
     }
 
-    /// Fails when the schema has gone, or has been marked as too new for this version.
+    /// Fails when the database has become a standby, or its schema has gone or is too new for this version.
     pub async fn check(&self, listener: &mut PgListener) -> Result<(), OpenError> {
+        require_primary(&mut *listener).await?;
         check_level(sqlx::query_scalar("SELECT level FROM schema_level").fetch_one(listener).await?)
     }
+}
+
+async fn require_primary(executor: impl sqlx::PgExecutor<'_>) -> Result<(), OpenError> {
+    if connections::takes_writes(executor).await? {
+        return Ok(());
+    }
+    Err(OpenError::Away("it is read-only, as a standby is".into()))
 }
 
 fn check_level(level: i32) -> Result<(), OpenError> {

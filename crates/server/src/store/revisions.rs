@@ -180,13 +180,16 @@ pub(super) async fn all(connection: &mut PgConnection, cluster: &str) -> Result<
 }
 
 /// Revisions that no pod has shown for `$1` seconds and that are not among the last `$2` releases.
+/// Those of bare pods and Jobs are kept for a rollback only while their workload still shows any.
 macro_rules! expired {
     () => {
         "(SELECT cluster, id FROM (
-              SELECT cluster, id, seen_at, released_at, row_number() OVER (
+              SELECT cluster, id, seen_at, released_at, present, one_off,
+                  max(seen_at) OVER (PARTITION BY cluster, namespace, workload) AS workload_seen_at, row_number() OVER (
                   PARTITION BY cluster, namespace, workload ORDER BY released_at DESC NULLS LAST) AS age_rank
               FROM revisions) ranked
-          WHERE seen_at < now() - make_interval(secs => $1) AND (released_at IS NULL OR age_rank > $2)) expired"
+          WHERE seen_at < now() - make_interval(secs => $1) AND present IS NOT TRUE
+            AND (released_at IS NULL OR age_rank > $2 OR one_off AND workload_seen_at < now() - make_interval(secs => $1))) expired"
     };
 }
 
@@ -291,9 +294,9 @@ impl Writer {
         let Identity { namespace, workload, version, images } = &revision.identity;
         sqlx::query(
             "INSERT INTO revisions (cluster, id, namespace, workload, version, images, traceparent, created_at, seen_at, released_at,
-                                    revocations, record, present)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $9, $10, $11, $12)
-             ON CONFLICT (cluster, id) DO UPDATE SET seen_at = $8, released_at = $9, revocations = $10, record = $11, present = $12",
+                                    revocations, record, present, one_off)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $9, $10, $11, $12, $13)
+             ON CONFLICT (cluster, id) DO UPDATE SET seen_at = $8, released_at = $9, revocations = $10, record = $11, present = $12, one_off = $13",
         )
         .bind(cluster)
         .bind(&revision.id)
@@ -307,6 +310,7 @@ impl Writer {
         .bind(i64::from(revision.revocations))
         .bind(record_of(revision))
         .bind(revision.owners.values().any(|owner| owner.is_present))
+        .bind(revision.is_one_off())
         .execute(&mut *self.tx)
         .await?;
         for run in

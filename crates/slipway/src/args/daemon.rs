@@ -33,6 +33,9 @@ pub struct Server {
     /// postgres://user:password@host:5432/database
     #[arg(long, value_name = "URL")]
     pub database_url: String,
+    /// The most connections that this replica opens to Postgres
+    #[arg(long, value_name = "N", default_value_t = slipway_server::DEFAULT_CONNECTIONS, value_parser = clap::value_parser!(u32).range(2..=1000))]
+    pub database_connections: u32,
     /// Serve gRPC here
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7447")]
     pub listen: SocketAddr,
