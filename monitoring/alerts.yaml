@@ -42,6 +42,13 @@ groups:
         annotations:
           summary: "{{ $labels.job }} on {{ $labels.instance }} does not follow the server"
           description: "It runs on its kept config, and new revisions wait. Check the server and the agent's token."
+      - alert: SlipwayAgentViewIsStale
+        expr: slipway_agent_watch_silence_seconds > 35
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} on {{ $labels.instance }} does not hear from the Kubernetes API"
+          description: "It does nothing destructive meanwhile. Check the API server and what lies between."
       - alert: SlipwayStoreChanged
         expr: max by (job) (slipway_agent_store_changed) == 1
         for: 1m

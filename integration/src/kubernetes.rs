@@ -205,6 +205,10 @@ impl Kubernetes {
         self.run(name, "kube-scheduler", &format!("--config={name}.json --secure-port=0"));
     }
 
+    pub fn address(&self) -> &str {
+        self.api.url.trim_start_matches("https://")
+    }
+
     /// A kubeconfig with a token of the ServiceAccount, for the API server at `url`. Returns its path.
     pub fn account(&self, namespace: &str, name: &str, url: &str) -> String {
         let file = format!("{namespace}.{name}.{}", url.rsplit(':').next().unwrap());

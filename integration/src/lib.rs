@@ -20,6 +20,7 @@ pub mod rollouts;
 mod sandbox;
 pub mod server;
 pub mod sightings;
+pub mod silencer;
 pub mod story;
 mod wait;
 

@@ -50,8 +50,12 @@ impl Postgres {
         command
     }
 
+    pub fn address(&self) -> String {
+        format!("127.0.0.1:{}", self.port)
+    }
+
     pub fn url(&self) -> String {
-        format!("postgres://slipway:database-password@127.0.0.1:{}/postgres", self.port)
+        format!("postgres://slipway:database-password@{}/postgres", self.address())
     }
 
     pub fn resume(&self) {

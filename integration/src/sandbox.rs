@@ -57,9 +57,13 @@ impl AgentProcess {
         self.metrics().contains("\nslipway_agent_leader 1\n")
     }
 
+    pub fn is_ready(&self) -> bool {
+        fetch(&format!("http://{}/readyz", self.metrics)).is_some()
+    }
+
     #[track_caller]
     pub fn ready(self) -> AgentProcess {
-        self.process.await_ready(|| fetch(&format!("http://{}/readyz", self.metrics)).is_some());
+        self.process.await_ready(|| self.is_ready());
         self
     }
 }

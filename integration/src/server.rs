@@ -106,6 +106,12 @@ impl Server {
         }
     }
 
+    pub fn with_database(mut self, url: &str) -> Server {
+        self.flags.retain(|flag| !flag.starts_with("--database-url="));
+        self.flags.push(format!("--database-url={url}"));
+        self
+    }
+
     pub fn spawn(&self) {
         *self.process.lock() = Some(self.host.spawn(
             "server",

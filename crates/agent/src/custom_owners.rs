@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::anyhow;
-use futures::{StreamExt, TryStreamExt};
-use kube::api::Api;
+use futures::TryStreamExt;
+use kube::api::{Api, ListParams};
 use kube::error::DiscoveryError;
 use kube::runtime::watcher;
 use slipway_core::cluster::{CustomKind, KindAccess};
 use tokio::task::JoinSet;
 
-use crate::index::{Feed, Index, PAGE_SIZE};
+use crate::index::{Feed, Index};
 use crate::kubernetes::{Kube, explain, has_code};
+use crate::watch::WatchError;
 use crate::wire::{self, Watched};
 
 const RETRY: Duration = Duration::from_secs(2);
@@ -55,7 +56,7 @@ async fn follow(index: Arc<Index>, kube: Kube, kind: CustomKind) {
         if matches!(access, KindAccess::Refused(_)) {
             for event in [watcher::Event::Init, watcher::Event::InitDone] {
                 let step = feed.prepare(event);
-                feed.apply(step, &mut index.cluster.write().custom_owners);
+                feed.apply(step, &mut index.write().custom_owners);
             }
         }
         set_access(&index, &kind, access);
@@ -64,7 +65,7 @@ async fn follow(index: Arc<Index>, kube: Kube, kind: CustomKind) {
 }
 
 fn set_access(index: &Index, kind: &CustomKind, access: KindAccess) {
-    if index.cluster.write().custom_kinds.insert(kind.clone(), access.clone()).as_ref() != Some(&access) {
+    if index.write().custom_kinds.insert(kind.clone(), access.clone()).as_ref() != Some(&access) {
         tracing::info!(group = &*kind.0, kind = &*kind.1, "access to a kind of owner: {access:?}");
         index.changes.send_modify(|_| {});
     }
@@ -87,7 +88,7 @@ async fn watch(index: &Index, kube: &Kube, kind: &CustomKind, feed: &mut Feed<wi
         Err(error) => return Failure::Other(explain(error)),
     };
     let api: Api<Watched<wire::CustomOwner>> = Api::all_with(kube.watch_client(), &resource);
-    let mut events = watcher::watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).boxed();
+    let mut events = kube.watch(api, ListParams::default(), &resource.plural);
     let error = loop {
         match events.try_next().await {
             Ok(Some(event)) => {
@@ -100,7 +101,7 @@ async fn watch(index: &Index, kube: &Kube, kind: &CustomKind, feed: &mut Feed<wi
         }
     };
     match error {
-        watcher::Error::InitialListFailed(error) | watcher::Error::WatchStartFailed(error) => {
+        WatchError::Api(error) => {
             if has_code(&error, 403) {
                 return Failure::Refused(format!(
                     "the agents may not list and watch {}.{group}; add {group} to the chart's ownerApiGroups",

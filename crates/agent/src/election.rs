@@ -3,6 +3,7 @@
 //! kube-lease-manager would do the writes, but it trusts the other holder's wall clock and goes on
 //! reporting leadership while renewals fail. Both could leave two replicas acting.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::bail;
@@ -12,8 +13,9 @@ use kube::api::{Api, ObjectMeta};
 use parking_lot::Mutex;
 use slipway_api::pb::AgentType;
 use slipway_core::time::Timestamp;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::kubernetes::{Kube, explain, has_code};
 
@@ -49,7 +51,7 @@ impl Election {
     }
 
     pub async fn run<F>(
-        &self,
+        self: &Arc<Self>,
         shutdown: &CancellationToken,
         announce: impl Fn(bool),
         term: impl Fn() -> F,
@@ -64,10 +66,14 @@ impl Election {
         while shutdown.run_until_cancelled(self.acquire(duration)).await.is_some() {
             tracing::info!(identity = self.identity, "became the leader");
             announce(true);
+            // A task of its own, so that a long plan does not keep it from its turn.
+            let election = self.clone();
+            let renewals = AbortOnDropHandle::new(tokio::spawn(async move { election.hold(duration).await }));
             let ended = tokio::select! {
                 // After a freeze, the lost Lease is noticed before any work goes on.
                 biased;
-                () = self.hold(duration) => None,
+                () = self.expiry() => None,
+                _ = renewals => None,
                 () = shutdown.cancelled() => Some(Ok(())),
                 result = term() => Some(result),
             };
@@ -80,6 +86,16 @@ impl Election {
             }
         }
         Ok(())
+    }
+
+    async fn expiry(&self) {
+        loop {
+            let deadline = *self.deadline.lock();
+            if Instant::now() >= deadline {
+                return;
+            }
+            sleep_until(deadline).await;
+        }
     }
 
     /// The other holder's time is measured on our own clock, from when we last saw its record change.
@@ -142,9 +158,9 @@ impl Election {
     /// Renews, and returns when the Lease is lost or could not be renewed in time.
     async fn hold(&self, duration: Duration) {
         loop {
+            sleep(duration * 2 / 15).await;
             let deadline = *self.deadline.lock();
             let renewal = async {
-                sleep(duration * 2 / 15).await;
                 match self.api.get_opt(&self.name).await? {
                     Some(lease) if holder(&lease) == self.identity && Instant::now() < deadline => {
                         self.write(Some(lease), duration).await.map(|()| true)
@@ -152,10 +168,15 @@ impl Election {
                     _ => Ok(false),
                 }
             };
-            match timeout_at(deadline, renewal).await {
+            // A try on a connection that has died must leave time for one on another.
+            match timeout_at(deadline.min(Instant::now() + duration / 3), renewal).await {
                 Ok(Ok(true)) => {}
+                Ok(Err(_)) if Instant::now() >= deadline => return,
                 Ok(Err(error)) => {
                     tracing::warn!("cannot renew the Lease {}: {:#}", self.name, explain(error))
+                }
+                Err(_) if Instant::now() < deadline => {
+                    tracing::warn!("a renewal of the Lease {} got no answer", self.name)
                 }
                 Ok(Ok(false)) | Err(_) => return,
             }

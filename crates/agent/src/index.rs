@@ -6,13 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::anyhow;
 use futures::StreamExt;
-use kube::api::{Api, ApiResource, GroupVersionKind};
-use kube::runtime::WatchStreamExt;
+use kube::api::{Api, ApiResource, GroupVersionKind, ListParams};
 use kube::runtime::watcher;
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 use slipway_core::cluster::{self, Cluster, KindAccess, OwnerRef};
 use tokio::sync::{Notify, watch};
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, block_in_place};
 
 pub use crate::feed::Feed;
 use crate::feed::Step;
@@ -21,6 +20,9 @@ use crate::wire::{self, Watched, Wire};
 
 /// A page is in memory several times over while it is read, and the allocator keeps what it needed.
 pub const PAGE_SIZE: u32 = 100;
+/// A plan holds the index for as long as it takes. A task that has waited this long gives up its worker
+/// thread, which the Lease and the health endpoint need.
+const LONG_WAIT: std::time::Duration = std::time::Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Table {
@@ -86,7 +88,7 @@ impl Table {
 }
 
 pub struct Index {
-    pub(crate) cluster: RwLock<Cluster>,
+    cluster: RwLock<Cluster>,
     pub(crate) changes: watch::Sender<u64>,
     /// `Cluster::custom_kinds` has gained an entry.
     pub(crate) new_kinds: Notify,
@@ -107,7 +109,11 @@ impl Index {
     }
 
     pub fn read(&self) -> RwLockReadGuard<'_, Cluster> {
-        self.cluster.read()
+        self.cluster.try_read_for(LONG_WAIT).unwrap_or_else(|| block_in_place(|| self.cluster.read()))
+    }
+
+    pub(crate) fn write(&self) -> RwLockWriteGuard<'_, Cluster> {
+        self.cluster.try_write_for(LONG_WAIT).unwrap_or_else(|| block_in_place(|| self.cluster.write()))
     }
 
     pub fn is_synced(&self) -> bool {
@@ -116,8 +122,8 @@ impl Index {
 
     pub(crate) fn follow_owner(&self, owner: &OwnerRef) {
         let Some(kind) = owner.custom_kind() else { return };
-        if !self.cluster.read().custom_kinds.contains_key(&kind) {
-            self.cluster.write().custom_kinds.entry(kind).or_insert(KindAccess::Pending(None));
+        if !self.read().custom_kinds.contains_key(&kind) {
+            self.write().custom_kinds.entry(kind).or_insert(KindAccess::Pending(None));
             self.new_kinds.notify_one();
         }
     }
@@ -177,9 +183,8 @@ impl Index {
     }
 
     async fn follow<W: Wire>(self: Arc<Self>, kube: Kube, resource: ApiResource, table: TableOf<W>) {
-        let api: Api<Watched<W>> = Api::all_with(kube.watches, &resource);
-        let mut events =
-            watcher::watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).default_backoff().boxed();
+        let api: Api<Watched<W>> = Api::all_with(kube.watch_client(), &resource);
+        let mut events = kube.watch(api, ListParams::default(), &resource.plural);
         let (mut feed, mut has_synced) = (Feed::<W>::default(), false);
         while let Some(event) = events.next().await {
             let is_listed = match event {
@@ -217,7 +222,7 @@ impl Index {
             self.follow_owner(owner);
         }
         let is_listed = matches!(step, Step::Sweep);
-        let change = feed.apply(step, table(&mut self.cluster.write()));
+        let change = feed.apply(step, table(&mut self.write()));
         if let Some(began_to_wait) = change {
             self.changes.send_modify(|waiting| *waiting += u64::from(began_to_wait));
         }

@@ -6,24 +6,31 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use futures::StreamExt;
+use futures::stream::BoxStream;
 use k8s_openapi::api::core::v1 as k8s;
 use k8s_openapi::{ClusterResourceScope, NamespaceResourceScope};
 use kube::api::{Api, ListParams, ObjectMeta, Patch};
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::watch_object;
+use kube::runtime::watcher::Event;
 use kube::{Client, Config, Resource};
 use serde_json::{Value as Json, json};
-use slipway_core::cluster::{Node, Pod};
+use slipway_core::cluster::{Name, Node, Pod};
 
 use crate::index::Table;
 use crate::transport;
+use crate::watch::{Pulses, WatchError, watch};
 use crate::wire::{self, Interner, Watched, Wire};
+
+/// How long a connection is kept unused. An idle one may have died unnoticed, and costs its next call a
+/// whole time-out, so these bound how long a run of such failures can last.
+const CALLS_IDLE: Duration = Duration::from_secs(20);
+const WATCHES_IDLE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Kube {
     /// Gives up after a while and never retries: a refused eviction must come back at once.
     calls: Client,
-    pub(crate) watches: Client,
+    watches: Client,
+    pub(crate) pulses: Pulses,
 }
 
 pub fn has_code(error: &kube::Error, code: u16) -> bool {
@@ -50,9 +57,12 @@ impl Kube {
         (calls.connect_timeout, calls.read_timeout, calls.write_timeout) = (patience, patience, patience);
         // The time for which a connection lay idle is not taken from its next call.
         (calls.reset_reader_on_write, calls.default_retry) = (true, false);
+        let mut watches = config;
+        watches.connect_timeout = patience;
         Ok(Kube {
-            calls: transport::client(calls).context("the kubeconfig cannot be used")?,
-            watches: transport::client(config)?,
+            calls: transport::client(calls, CALLS_IDLE).context("the kubeconfig cannot be used")?,
+            watches: transport::client(watches, WATCHES_IDLE)?,
+            pulses: Pulses::default(),
         })
     }
 
@@ -63,6 +73,51 @@ impl Kube {
     /// For watches, which stay silent for longer than a call may.
     pub fn watch_client(&self) -> Client {
         self.watches.clone()
+    }
+
+    /// Lists and then watches, for ever. Give it an `Api` on [`Kube::watch_client`], and a name for alerts.
+    pub fn watch<K>(
+        &self,
+        api: Api<K>,
+        filter: ListParams,
+        name: &str,
+    ) -> BoxStream<'static, Result<Event<K>, WatchError>>
+    where
+        K: Resource + Clone + serde::de::DeserializeOwned + std::fmt::Debug + Send + 'static,
+    {
+        watch(api, filter, name, &self.pulses)
+    }
+
+    /// An object, or `None` while there is none, at first and at every change.
+    pub fn watch_one<K>(&self, namespace: &str, name: &str) -> BoxStream<'static, Option<K>>
+    where
+        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
+        K: Clone + serde::de::DeserializeOwned + std::fmt::Debug + Send + 'static,
+    {
+        let title = format!("the {} {name}", K::kind(&()));
+        let named = ListParams::default().fields(&format!("metadata.name={name}"));
+        let events = self.watch(Api::<K>::namespaced(self.watch_client(), namespace), named, &title);
+        let mut listed = None;
+        let version = move |event| {
+            std::future::ready(match event {
+                Ok(Event::Init) => {
+                    listed = None;
+                    None
+                }
+                Ok(Event::InitApply(object)) => {
+                    listed = Some(object);
+                    None
+                }
+                Ok(Event::InitDone) => Some(listed.take()),
+                Ok(Event::Apply(object)) => Some(Some(object)),
+                Ok(Event::Delete(_)) => Some(None),
+                Err(error) => {
+                    tracing::warn!("cannot watch {title}: {error}");
+                    None
+                }
+            })
+        };
+        events.filter_map(version).boxed()
     }
 
     pub fn namespaced<K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>>(
@@ -115,13 +170,9 @@ impl Kube {
         name: &str,
         take: impl Fn(Option<k8s::ConfigMap>),
     ) -> Infallible {
-        let mut versions =
-            watch_object(Api::namespaced(self.watch_client(), namespace), name).default_backoff().boxed();
-        while let Some(version) = versions.next().await {
-            match version {
-                Ok(map) => take(map),
-                Err(error) => tracing::warn!("cannot watch the ConfigMap {name}: {error}"),
-            }
+        let mut versions = self.watch_one(namespace, name);
+        while let Some(map) = versions.next().await {
+            take(map);
         }
         std::future::pending().await
     }
@@ -141,6 +192,26 @@ impl Kube {
                 ))
             })
             .collect()
+    }
+
+    /// The nodes that exist now, past any cache, but for those whose UID `is_known`. Only the names of
+    /// all are fetched, which in a large cluster is far less than the nodes.
+    pub async fn other_nodes(&self, is_known: impl Fn(&Name) -> bool) -> anyhow::Result<Vec<Node>> {
+        let (mut found, mut page) = (Vec::new(), ListParams::default().limit(500));
+        loop {
+            let list = self.global::<k8s::Node>().list_metadata(&page).await.map_err(explain)?;
+            for metadata in list.items.into_iter().map(|node| node.metadata) {
+                let (name, uid) = (metadata.name.unwrap_or_default(), metadata.uid.unwrap_or_default());
+                let named = Node { name: name.into(), uid: uid.into(), ..Node::default() };
+                if !is_known(&named.uid) {
+                    found.extend(self.live_node(&named).await?.map(|(node, _)| node));
+                }
+            }
+            page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
+            if page.continue_token.is_none() {
+                return Ok(found);
+            }
+        }
     }
 
     /// The node as it is now, with its resource version. `None` once it has gone or been replaced.

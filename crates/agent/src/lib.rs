@@ -8,12 +8,14 @@ mod desired;
 mod election;
 mod events;
 mod feed;
+mod freshness;
 pub mod index;
 pub mod kubernetes;
 mod link;
 mod outbox;
 pub mod shelf;
 mod transport;
+pub mod watch;
 pub mod wire;
 
 pub use desired::Desired;
@@ -37,7 +39,8 @@ use slipway_core::cluster::{Cluster, OwnerRef};
 use slipway_core::gate::{Judge, Scope};
 use slipway_core::spec::Kind;
 use slipway_core::time::{Timestamp, Wake, elapsed};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::mpsc;
+use tokio::sync::watch::Sender as WatchSender;
 use tokio_util::sync::CancellationToken;
 
 /// Work is driven by events. This sweep repairs whatever one may have missed.
@@ -58,6 +61,7 @@ struct Metrics {
     connected: Gauge,
     store_changed: Gauge,
     alerts: Gauge,
+    watch_silence: Gauge,
     dropped_reports: Counter,
     decisions: Family<[(&'static str, String); 1], Counter>,
 }
@@ -69,17 +73,17 @@ pub struct Agent {
     pub namespace: String,
     pub scope: Scope,
     /// Changes with the config and with the cluster. Its value counts the pods that began to wait for a node.
-    pub changes: watch::Sender<u64>,
+    pub changes: WatchSender<u64>,
     pub shutdown: CancellationToken,
     // Taken in this order, and never across an await.
     desired: RwLock<Desired>,
     index: Arc<index::Index>,
     bypass: RwLock<Option<bypass::Bypass>>,
-    election: election::Election,
+    election: Arc<election::Election>,
     outbox: outbox::Outbox,
     events: events::Queue,
     /// What the server is told of this agent.
-    state: watch::Sender<pb::AgentState>,
+    state: WatchSender<pb::AgentState>,
     alerts: Mutex<BTreeMap<&'static str, Vec<pb::Alert>>>,
     requests: (mpsc::Sender<Request>, tokio::sync::Mutex<mpsc::Receiver<Request>>),
     metrics: Metrics,
@@ -127,9 +131,14 @@ impl Agent {
             "Reports dropped from a full queue",
             metrics.dropped_reports.clone(),
         );
+        registry.register(
+            "agent_watch_silence_seconds",
+            "Since the quietest watch of the Kubernetes API last showed life",
+            metrics.watch_silence.clone(),
+        );
         registry.register("agent_decisions", "Decisions, by action", metrics.decisions.clone());
 
-        let changes = watch::Sender::new(0);
+        let changes = WatchSender::new(0);
         let (requests, inbox) = mpsc::channel(16);
         Ok(Arc::new(Agent {
             election: election::Election::new(
@@ -138,7 +147,8 @@ impl Agent {
                 kind,
                 &origin.instance,
                 options.lease_duration,
-            ),
+            )
+            .into(),
             index: index::Index::new(changes.clone()),
             namespace: options.namespace,
             scope: options.scope,
@@ -146,7 +156,7 @@ impl Agent {
             bypass: RwLock::default(),
             outbox: outbox::Outbox::default(),
             events: events::Queue::default(),
-            state: watch::Sender::default(),
+            state: WatchSender::default(),
             alerts: Mutex::default(),
             requests: (requests, inbox.into()),
             kube,
@@ -163,7 +173,7 @@ impl Agent {
     pub async fn run<F>(
         self: &Arc<Self>,
         tables: &[index::Table],
-        ready: &watch::Sender<bool>,
+        ready: &WatchSender<bool>,
         lead: impl Fn() -> F,
     ) -> anyhow::Result<()>
     where
@@ -199,6 +209,7 @@ impl Agent {
             error = follow => Err(error),
             error = self.index.run(&self.kube, tables) => Err(error).context("the cluster is no longer watched"),
             never = self.outbox.deliver(self) => match never {},
+            never = self.report_freshness(ready) => match never {},
             never = self.events.deliver(self) => match never {},
         }
     }
@@ -256,8 +267,13 @@ impl Agent {
     fn set_leader(&self, is_leader: bool) {
         self.metrics.leader.set(is_leader.into());
         self.state.send_modify(|state| state.leader = is_leader);
-        let topics: Vec<_> =
-            self.alerts.lock().keys().copied().filter(|topic| !is_leader && *topic != link::ALERTS).collect();
+        let topics: Vec<_> = self
+            .alerts
+            .lock()
+            .keys()
+            .copied()
+            .filter(|topic| !is_leader && ![link::ALERTS, freshness::ALERTS].contains(topic))
+            .collect();
         topics.into_iter().for_each(|topic| self.set_alerts(topic, Vec::new()));
     }
 

@@ -5,9 +5,11 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use slipway_api::client::is_unreachable;
 use slipway_api::mirror::reconnect_delays;
 use slipway_api::pb::{self, report::Report};
 use tokio::sync::Notify;
+use tonic::{Code, Status};
 
 use crate::Agent;
 
@@ -18,6 +20,16 @@ const BATCH_BYTES: usize = 2 << 20;
 /// A report that has been delivered is not sent again for this long: its echo is on the way.
 const ECHO_TIME: Duration = Duration::from_secs(3);
 const REPEAT_DECISIONS: Duration = Duration::from_secs(60);
+
+/// The server gives a call up after 20s.
+const TOO_SLOW: Duration = Duration::from_secs(19);
+
+/// Whether the server was reached, and failed on what it was sent.
+fn is_own_fault(status: &Status, took: Duration) -> bool {
+    let is_refused =
+        matches!(status.code(), Code::InvalidArgument | Code::OutOfRange | Code::Internal | Code::DataLoss);
+    !is_unreachable(status) && (is_refused || (status.code() == Code::Unavailable && took >= TOO_SLOW))
+}
 
 #[derive(Default)]
 struct Queue {
@@ -88,10 +100,10 @@ impl Outbox {
         true
     }
 
-    fn batch(&self) -> Vec<(u64, Report)> {
+    fn batch(&self, size: usize) -> Vec<(u64, Report)> {
         let mut bytes = 0;
         let queue = self.queue.lock();
-        let fitting = queue.waiting.iter().take(BATCH_REPORTS).take_while(|(_, (_, report))| {
+        let fitting = queue.waiting.iter().take(size).take_while(|(_, (_, report))| {
             let has_room = bytes < BATCH_BYTES;
             bytes += report.encoded_len();
             has_room
@@ -101,10 +113,11 @@ impl Outbox {
 
     /// Reports stay queued until the server has answered, and while its store awaits acceptance.
     pub async fn deliver(&self, agent: &Agent) -> Infallible {
-        let mut delays = reconnect_delays();
+        let (mut delays, mut size) = (reconnect_delays(), BATCH_REPORTS);
         loop {
             agent.wait_until(|| agent.is_connected()).await;
-            let batch = self.batch();
+            let batch = self.batch(size);
+            let sent_at = Instant::now();
             if batch.is_empty() {
                 self.filled.notified().await;
                 continue;
@@ -122,11 +135,15 @@ impl Outbox {
                     .refusals
                     .iter()
                     .for_each(|refusal| tracing::info!("a report was refused: {}", refusal.reason)),
-                // Sending it again would only block the reports behind it.
-                Err(status)
-                    if matches!(status.code(), tonic::Code::InvalidArgument | tonic::Code::OutOfRange) =>
-                {
-                    tracing::error!("{} reports were refused: {}", batch.len(), status.message());
+                // One report may be at fault, and halving finds it.
+                Err(status) if is_own_fault(&status, sent_at.elapsed()) && batch.len() > 1 => {
+                    size = batch.len() / 2;
+                    continue;
+                }
+                // Sending it again would only block the reports behind it. What matters is offered anew.
+                Err(status) if is_own_fault(&status, sent_at.elapsed()) => {
+                    tracing::error!("a report cannot be stored, and is dropped: {}", status.message());
+                    agent.metrics.dropped_reports.inc();
                 }
                 Err(status) => {
                     tracing::debug!("reports are put off: {}", agent.server.describe(&status));
@@ -135,6 +152,7 @@ impl Outbox {
                 }
             }
             delays = reconnect_delays();
+            size = (size * 2).min(BATCH_REPORTS);
             let mut queue = self.queue.lock();
             queue.delivered.retain(|_, (_, at)| at.elapsed() < ECHO_TIME);
             for (place, sent) in batch {
@@ -169,7 +187,7 @@ mod tests {
         assert_eq!((0..CAPACITY + 9).map(decide).sum::<u64>(), 10);
         outbox.offer("run".into(), progress("latest"));
 
-        let batch = outbox.batch();
+        let batch = outbox.batch(BATCH_REPORTS);
         assert_eq!(outbox.queue.lock().waiting.len(), CAPACITY);
         assert_eq!(batch[0].1, progress("latest"));
         assert_eq!(batch[1].1, Report::Decision(crate::decision("10", "", "")));

@@ -9,7 +9,8 @@ use kube::client::ConfigExt;
 use kube::{Client, Config};
 use tower::{BoxError, ServiceBuilder};
 
-pub fn client(config: Config) -> kube::Result<Client> {
+/// `idle` is how long an unused connection is kept.
+pub fn client(config: Config, idle: std::time::Duration) -> kube::Result<Client> {
     if config.proxy_url.is_some() {
         return config.try_into();
     }
@@ -26,6 +27,11 @@ pub fn client(config: Config) -> kube::Result<Client> {
         .option_layer(config.auth_layer()?)
         .layer(config.extra_headers_layer()?)
         .map_err(BoxError::from)
-        .service(Builder::new(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector));
+        .service(
+            Builder::new(TokioExecutor::new())
+                .pool_timer(TokioTimer::new())
+                .pool_idle_timeout(idle)
+                .build(connector),
+        );
     Ok(Client::new(service, config.default_namespace))
 }

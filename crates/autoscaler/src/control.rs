@@ -64,8 +64,10 @@ pub struct Control {
     pub failed_writes: HashMap<String, u32>,
     /// Work that starts once the memory that records it has been saved.
     pub queued: Vec<Work>,
+    /// Why the memory cannot be saved, and so nothing starts.
+    pub save_error: Option<String>,
     shadow: Shadow,
-    tasks: JoinSet<Done>,
+    pub tasks: JoinSet<Done>,
 }
 
 pub async fn run(
@@ -95,6 +97,7 @@ pub async fn run(
         marking: BTreeSet::new(),
         failed_writes: HashMap::new(),
         queued: Vec::new(),
+        save_error: None,
         shadow: Shadow::default(),
         tasks,
     };
@@ -220,9 +223,9 @@ impl Control {
             Ok(()) => self.queued.drain(..).for_each(|work| drop(self.tasks.spawn(work))),
             Err(_) => wake.at(after(Timestamp::now(), Duration::from_secs(1))),
         }
-        let alert = saved.err().map(|error| {
-            pb::Alert::new("autoscaler", format!("starts nothing while it cannot record it: {error:#}"))
-        });
+        self.save_error =
+            saved.err().map(|error| format!("starts nothing while it cannot record it: {error:#}"));
+        let alert = self.save_error.as_ref().map(|why| pb::Alert::new("autoscaler", why));
         self.agent.set_alerts("memory", alert.into_iter().collect());
     }
 

@@ -10,6 +10,7 @@ mod memory;
 mod metrics;
 pub mod pause;
 mod preview;
+mod registration;
 mod requests;
 mod shadow;
 mod shrink;

@@ -39,7 +39,7 @@ impl Control {
         let (mut groups, memory) = (self.cloud.groups.clone(), self.memory.groups.clone());
         let cost_now =
             live.groups.iter().fold(0.0, |cost, group| cost + group.price * f64::from(group.size()));
-        self.queued.push(Box::pin(async move {
+        self.tasks.spawn(async move {
             let names = config.node_groups.values().map(|group| group.spec.auto_scaling_group.clone());
             let found = access
                 .cloud
@@ -50,7 +50,7 @@ impl Control {
                 agent.view(|view| outline(view, &config, &groups, memory, &pauses, cost_now))
             }));
             Done::Nothing
-        }));
+        });
     }
 }
 

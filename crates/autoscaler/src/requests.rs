@@ -121,6 +121,13 @@ impl Control {
                 findings(fates),
             );
         }
+        if let Some(why) = &self.save_error {
+            return answer(
+                "Blocked",
+                format!("{} cannot be drained: the autoscaler {why}.", node.name),
+                findings(fates),
+            );
+        }
         let record =
             scale_down::record(group, member, Reason::Requested(author.to_owned()), decrement, view.now);
         self.agent.decide(decision(format!("node/{}", node.name), "Drain", &record.reason));

@@ -18,6 +18,7 @@ use tokio::sync::watch;
 
 use crate::control::{Control, Done, Plans};
 use crate::drain::{Drain, Ending, Outcome};
+use crate::registration::possible_nodes;
 
 /// After a taint is written, the index is given this long to show it before it is written again.
 const MARK_PAUSE: Duration = Duration::from_millis(300);
@@ -45,7 +46,9 @@ impl Control {
         }
 
         // A drain that the index does not show yet is missing from this plan's budgets and limits.
-        let is_current = self.marking.is_empty()
+        let is_fresh = self.agent.has_fresh_view();
+        let is_current = is_fresh
+            && self.marking.is_empty()
             && self
                 .drains
                 .keys()
@@ -79,8 +82,11 @@ impl Control {
                 self.mark(node, Some(taints::stamped(taints::RETIRING, policy.taint_effect, view.now)));
             }
         }
-        for (group, instance) in
-            down.strays.iter().filter_map(|(name, instance)| Some((group(name)?, instance)))
+        for (group, instance) in down
+            .strays
+            .iter()
+            .filter(|_| is_fresh)
+            .filter_map(|(name, instance)| Some((group(name)?, instance)))
         {
             let why = format!("the instance {instance} was launched for us and never registered");
             self.agent.decide(pb::Decision {
@@ -254,10 +260,13 @@ impl Control {
                 .as_ref()
                 .and_then(|group| group.live().find(|live| live.id == instance))
                 .map(|live| live.weight);
-            let has_registered = agent.view(|view| {
-                view.cluster.nodes.values().any(|node| node.instance.as_ref() == Some(&instance))
-            });
-            if let Some((group, weight)) = found.zip(weight).filter(|_| !has_registered)
+            let known = agent.view(|view| view.cluster.nodes.clone());
+            // The plan has weighed the Nodes without a provider id that it knew of.
+            let is_news = |node: &Node| !node.anonymous || !known.contains_key(&node.name);
+            let nodes = possible_nodes(&agent, &instance).await;
+            let is_unregistered = nodes.is_ok_and(|nodes| !nodes.iter().any(is_news));
+            if let Some((group, weight)) = found.zip(weight)
+                && is_unregistered
                 && crate::pause::current(&agent).await.is_ok_and(|pauses| !pauses.covers(&node_group))
                 && agent.confirm_lease().await.is_ok()
                 && let Err(error) =

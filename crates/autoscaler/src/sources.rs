@@ -6,9 +6,6 @@ use std::convert::Infallible;
 
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
-use kube::api::Api;
-use kube::runtime::WatchStreamExt;
-use kube::runtime::watcher::watch_object;
 use slipway_agent::kubernetes::explain;
 use slipway_agent::{Agent, Subject};
 use slipway_api::convert::kind_number;
@@ -20,12 +17,7 @@ use slipway_core::spec::Kind;
 use crate::Options;
 
 pub async fn publish(agent: &Agent, cloud: &dyn Cloud, options: &Options) -> Infallible {
-    let watch = |name: &String| {
-        watch_object(Api::<ConfigMap>::namespaced(agent.kube.watch_client(), &agent.namespace), name)
-            .default_backoff()
-            .map(drop)
-            .boxed()
-    };
+    let watch = |name: &String| agent.kube.watch_one::<ConfigMap>(&agent.namespace, name);
     let mut edits = options.configmap.as_ref().map_or_else(|| futures::stream::pending().boxed(), watch);
     let mut last_fault = None;
     loop {

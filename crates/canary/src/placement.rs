@@ -10,7 +10,6 @@ use futures::StreamExt;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{Namespace, Pod};
 use kube::api::{Api, ApiResource, DeleteParams, DynamicObject, ListParams, Preconditions};
-use kube::runtime::{WatchStreamExt, watcher};
 use kube::{Resource, ResourceExt};
 use serde_json::{Value as Json, json};
 use slipway_agent::kubernetes::{explain, has_code};
@@ -67,12 +66,11 @@ fn wanted(agent: &Agent) -> Wanted {
 pub async fn keep(agent: &Agent, own_image: Option<&str>, problems: watch::Sender<Problems>) -> Infallible {
     let client = agent.kube.watch_client();
     // An object that loses the label leaves the watch, which is an event too.
+    let labelled = kube::api::ListParams::default().labels(NAME_LABEL);
     let daemon_sets =
-        watcher(Api::<DaemonSet>::all(client.clone()), watcher::Config::default().labels(NAME_LABEL))
-            .default_backoff()
-            .map(drop);
+        agent.kube.watch(Api::<DaemonSet>::all(client.clone()), labelled, "daemonsets").map(drop);
     let namespaces =
-        watcher(Api::<Namespace>::all(client), watcher::Config::default()).default_backoff().map(drop);
+        agent.kube.watch(Api::<Namespace>::all(client), Default::default(), "namespaces").map(drop);
     let mut events = futures::stream::select(daemon_sets, namespaces).boxed().ready_chunks(1000);
     let mut replaced = BTreeMap::new();
     loop {

@@ -29,7 +29,6 @@ use slipway_api::pb::{self, agent_request, question::Question};
 use slipway_api::tls::{self, KeyFiles};
 use slipway_core::gate::Assessor;
 use slipway_core::time::Wake;
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 
 use crate::metrics::Metrics;
@@ -62,7 +61,7 @@ pub fn start(
 
     Ok(async move {
         let listen = async |address| {
-            TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))
+            slipway_api::net::listen(address).await.with_context(|| format!("cannot listen on {address}"))
         };
         let permits =
             Arc::new(permit::Permits::new(agent.clone(), options.bind_timeout, options.reservation_limit));

@@ -16,6 +16,8 @@ mod install;
 mod releases;
 mod rollouts;
 mod scale_up;
+mod silence;
+mod slow_cloud;
 mod store;
 mod together;
 mod verdicts;

@@ -81,6 +81,7 @@ impl Drain {
 
     pub(super) async fn evict_workloads(&self, record: &Record) -> Result<(), Ending> {
         loop {
+            self.await_fresh_view().await?;
             let pods = self.remaining(self.pods().await?, record)?;
             if pods.is_empty() {
                 return Ok(());
@@ -168,6 +169,7 @@ impl Drain {
 
     /// As in Cluster Autoscaler, those of a node that was empty are evicted only if they ask for it.
     pub(super) async fn evict_daemons(&self, record: &Record) -> Result<(), Ending> {
+        self.await_fresh_view().await?;
         let mut pods = self.pods().await?;
         self.remaining(pods.clone(), record)?;
         let asks = |pod: &Pod| pod.annotation(EVICT_DAEMON) == Some("true");

@@ -137,6 +137,14 @@ impl Drain {
         self.check_abort()
     }
 
+    /// A pod's fate also depends on its owner, its budgets and the gate, which come from the index.
+    async fn await_fresh_view(&self) -> Result<(), Ending> {
+        if self.agent.has_fresh_view() {
+            return Ok(());
+        }
+        self.wait(Timestamp::MAX, || self.agent.has_fresh_view()).await
+    }
+
     async fn pause_until(&self, deadline: Timestamp) -> Result<(), Ending> {
         self.wait(deadline, || false).await
     }

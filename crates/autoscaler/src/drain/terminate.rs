@@ -10,6 +10,7 @@ use slipway_core::time::{Timestamp, after};
 
 use super::{Drain, Ending, RETRY};
 use crate::cloud::Look;
+use crate::registration::possible_nodes;
 
 /// The call has no idempotency token and AWS's reads lag its writes. A call that may have been made
 /// is taken to have failed only if the instance is still in service this much later.
@@ -18,19 +19,20 @@ const MAX_CALLS: u32 = 6;
 
 impl Drain {
     /// Another Node of the same instance, whose pods this drain has not looked at.
-    fn twin(&self) -> Option<Name> {
-        self.agent.view(|view| {
-            let mut others = view.cluster.nodes.values().filter(|node| node.name != self.node.name);
-            others
-                .find(|node| node.ready && node.instance == self.node.instance)
-                .map(|node| node.name.clone())
-        })
+    async fn twin(&self, record: &Record) -> anyhow::Result<Option<Name>> {
+        let nodes = possible_nodes(&self.agent, &record.instance).await?;
+        let twin =
+            nodes.into_iter().find(|node| node.name != self.node.name && node.ready && !node.anonymous);
+        Ok(twin.map(|node| node.name))
     }
 
     pub(super) async fn terminate(&self, record: &mut Record) -> Result<Look, Ending> {
         let mut in_doubt = record.step == Step::Terminating;
         let (mut calls, mut last_error) = (0, String::new());
         loop {
+            if !in_doubt {
+                self.await_fresh_view().await?;
+            }
             let turn = self.access.lock(&record.auto_scaling_group).await;
             let mut look = tokio::select! {
                 look = self.access.look(&record.auto_scaling_group) => look,
@@ -84,7 +86,7 @@ impl Drain {
             {
                 return Err(Ending::CalledOff(format!("the pod {pod} is on the node")));
             }
-            if let Some(twin) = self.twin() {
+            if let Some(twin) = self.twin(record).await? {
                 return Err(Ending::CalledOff(format!("its instance has registered again, as {twin}")));
             }
             self.agent.confirm_lease().await?;

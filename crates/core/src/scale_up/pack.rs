@@ -13,6 +13,8 @@ const MAX_PASSES: usize = 40;
 /// No further pass starts after this many item evaluations. It counts work and not time, so that
 /// the same input always gives the same plan.
 const WORK_LIMIT: usize = 2_000_000;
+/// A pass that is still going at this many finishes with fillings that each take one look at every item.
+const HURRY_AT: usize = 2 * WORK_LIMIT;
 /// With this few classes, each is tried as the first item of a bin.
 const FEW_CLASSES: usize = 16;
 
@@ -195,6 +197,11 @@ impl Packer<'_> {
         let space = &self.kinds[kind].space;
         let (mut free, mut bin) = (space.clone(), Bin { kind, ..Bin::default() });
         let mut next = Some(first);
+        let is_hurried = self.work > HURRY_AT;
+        if is_hurried {
+            // The most valuable is last.
+            open.sort_by(|&a, &b| self.values[a].total_cmp(&self.values[b]));
+        }
         while let Some(item) = next {
             let at = bin.items.iter().position(|(placed, _)| *placed == item).unwrap_or_else(|| {
                 bin.items.push((item, 0));
@@ -207,6 +214,18 @@ impl Packer<'_> {
             let fits = |other: usize| {
                 self.items[other].size.iter().zip(&free).all(|(size, free)| *size == 0 || size <= free)
             };
+            if is_hurried {
+                if used_up && let Some(at) = open.iter().rposition(|other| *other == item) {
+                    open.remove(at);
+                }
+                if !clashes.is_empty() {
+                    open.retain(|other| !clashes.contains(other));
+                }
+                // What does not fit now never will.
+                while open.pop_if(|other| !fits(*other)).is_some() {}
+                next = open.last().copied();
+                continue;
+            }
             open.retain(|&other| !(other == item && used_up) && fits(other) && !clashes.contains(&other));
             self.work += open.len();
             let worth = |other: usize| {
@@ -242,5 +261,34 @@ impl Packer<'_> {
         for (value, (cost, pods)) in self.values.iter_mut().zip(paid).filter(|(_, (_, pods))| *pods > 0.0) {
             *value = (*value + cost / pods) / 2.0;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_first_pass_over_very_many_sizes_keeps_to_its_limit_and_still_packs_tightly() {
+        let item = |n: i64| Item {
+            size: vec![100 + n % 1900, 100 + n * 7 % 3900],
+            count: 1,
+            allowed: vec![true],
+            clashes: vec![],
+        };
+        let items: Vec<Item> = (0..4000).map(item).collect();
+        let kinds =
+            [BinKind { group: 0, space: vec![32_000, 128_000], price: 1.0, priority: 0, footprint: [1, 1] }];
+        let values = items.iter().map(|item| item.size[0] as f64).collect();
+        let mut packer = Packer { items: &items, kinds: &kinds, expanders: &[], values, work: 0 };
+        let bins = packer.pass(Quota { by_group: vec![9999], nodes: 9999, footprint: [i64::MAX; 2] });
+
+        assert!(packer.work < HURRY_AT + WORK_LIMIT, "{}", packer.work);
+        let mut housed: Vec<usize> = bins.iter().flat_map(|bin| &bin.items).map(|(item, _)| *item).collect();
+        housed.sort_unstable();
+        assert_eq!(housed, Vec::from_iter(0..items.len()));
+        let cpu = |bin: &Bin| bin.items.iter().map(|(item, _)| items[*item].size[0]).sum::<i64>();
+        assert!(bins.iter().all(|bin| cpu(bin) <= 32_000));
+        assert!(bins.len() as i64 <= bins.iter().map(cpu).sum::<i64>() / 32_000 * 105 / 100);
     }
 }

@@ -2,10 +2,10 @@
 
 use std::time::{Duration, Instant};
 
+use futures::StreamExt;
 use k8s_openapi::api::batch::v1::{Job, JobSpec};
 use k8s_openapi::api::core::v1::{Container, EnvVar, Event, Pod, PodTemplateSpec};
 use kube::api::{Api, DeleteParams, ListParams, ObjectMeta};
-use kube::runtime::wait::await_condition;
 use serde_json::json;
 use slipway_agent::Agent;
 use slipway_agent::kubernetes::{explain, has_code};
@@ -148,15 +148,10 @@ pub async fn run(agent: &Agent, check: &JobCheck, attempt: &Attempt<'_>) -> Resu
     );
     let deadline = deadline.min(attempt.run.deadline(attempt.spec).unwrap_or(deadline));
     let wait = async {
+        let mut versions = agent.kube.watch_one::<Job>(namespace, &name);
         loop {
-            let watched: Api<Job> = Api::namespaced(agent.kube.watch_client(), namespace);
-            match await_condition(watched, &name, |job: Option<&Job>| {
-                job.is_none_or(|job| ending(job).is_some())
-            })
-            .await
-            {
-                Ok(job) => return job.as_ref().and_then(ending),
-                Err(_) => tokio::time::sleep(RETRY).await,
+            if let Some(ended) = ending(&versions.next().await??) {
+                return Some(ended);
             }
         }
     };
