@@ -27,7 +27,7 @@ fn await_one_held(sandbox: &Sandbox, app: &str) {
 
 #[test]
 fn a_rejected_revision_is_held_again_after_its_gate_was_gone_and_its_pods_are_named() {
-    let (sandbox, _agent) = gated("");
+    let (sandbox, agent) = gated("");
     let kubernetes = &sandbox.kubernetes;
     kubernetes.create(deployment("shop", "web", 1, "10m", json!({})));
     kubernetes.await_held("web", 1, "sign-off");
@@ -35,6 +35,7 @@ fn a_rejected_revision_is_held_again_after_its_gate_was_gone_and_its_pods_are_na
     sandbox.server.cli("delete gate shop").ok();
     let slipped = kubernetes.await_running("web", 1).remove(0);
     sandbox.await_output("status", "it was rejected under sign-off, and runs because no Gate enforces that");
+    until("a metric says so", || agent.metrics().contains("slipway_gate_rejected_revisions_running 1"));
     sandbox.server.cli("wait -n shop --workload web --version 1").fails(1, "was rejected");
 
     sandbox.apply(&[spec("Gate", "shop", SHOP)]);
@@ -72,7 +73,7 @@ fn an_image_set_in_place_is_refused_and_one_that_got_through_is_never_adopted() 
 
 #[test]
 fn idle_workloads_are_adopted_when_a_selector_brings_a_gate_to_their_namespace() {
-    let (sandbox, _agent) = gated("");
+    let (sandbox, agent) = gated("");
     let kubernetes = &sandbox.kubernetes;
     kubernetes.create(namespace("late", true));
     kubernetes.create(deployment("late", "idle", 0, "10m", json!({})));
@@ -88,6 +89,9 @@ fn idle_workloads_are_adopted_when_a_selector_brings_a_gate_to_their_namespace()
     ]);
     let status = sandbox.await_output("status", "names a namespace that does not exist: shpo");
     assert!(status.contains("its namespaceSelector matches no namespace"), "{status}");
+    until("a metric says so", || {
+        agent.metrics().contains("slipway_gate_missing_namespaces{gate=\"typo\"} 1")
+    });
 
     // Kubernetes counts in whole seconds.
     std::thread::sleep(std::time::Duration::from_secs(1));
