@@ -29,7 +29,7 @@ const SILENCE: Duration = Duration::from_secs(25);
 const START_LIMIT: Duration = Duration::from_secs(10);
 const PAGE_LIMIT: Duration = Duration::from_secs(30);
 /// A watch that has shown no life for this long has also failed to start again.
-pub const STALE_AFTER: Duration = Duration::from_secs(35);
+pub(crate) const STALE_AFTER: Duration = Duration::from_secs(35);
 /// Keeps a watch that is ended at once from being started without a pause.
 const SHORTEST_WATCH: Duration = Duration::from_millis(500);
 
@@ -44,8 +44,7 @@ pub enum WatchError {
 
 /// How one watch is doing.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Pulse {
+pub(crate) struct Pulse {
     pub name: String,
     pub last_heard: Instant,
     /// It may have missed changes, and has yet to catch up.
