@@ -85,8 +85,7 @@ impl Judge<'_> {
              `slipway preflight -f MANIFESTS` first. {}: {hold}",
             assessment.lineage.identity
         );
-        let mut gates = assessment.gates.iter().filter_map(|name| self.config.gates.get(name));
-        let refuses = gates.any(|gate| {
+        let refuses = self.gates_of(&assessment).any(|gate| {
             gate.spec.is_enforced() && gate.spec.on_disruptive_update == DisruptiveUpdatePolicy::Refuse
         });
         if refuses && !self.is_rollback(update, workload) {

@@ -76,8 +76,8 @@ impl Judge<'_> {
             Some(owner) if twin.is_released_by_owner => !owner.releases.is_empty() && owner.needs.is_empty(),
             _ => twin.released_at.is_some() && !twin.is_released_by_owner,
         };
-        let mut gates = assessment.gates.iter().filter_map(|name| self.config.gates.get(name));
-        let is_older = gates.any(|gate| candidate.unchanged_since <= gate.stamp.updated_at);
+        let is_older =
+            self.gates_of(assessment).any(|gate| candidate.unchanged_since <= gate.stamp.updated_at);
         was_by_template != is_by_template && was_released && (is_older || !is_by_template)
     }
 

@@ -75,6 +75,11 @@ impl Revision {
             && self.owners.keys().all(|owner| [ANY_POD, ANY_JOB].contains(&owner.as_str()))
     }
 
+    /// Whether any owner has pods of it, or a preflight.
+    pub fn has_pods(&self) -> bool {
+        self.owners.values().any(|owner| owner.is_present)
+    }
+
     pub fn has_cleared(&self, check: &str) -> bool {
         self.runs.get(check).is_some_and(|run| run.state.clears())
     }

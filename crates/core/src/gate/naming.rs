@@ -65,9 +65,8 @@ pub fn for_one_verdict(mut revisions: Vec<Revision>, is_a_no: bool) -> Option<Ve
     if is_a_no {
         return Some(revisions);
     }
-    let has_pods = |revision: &Revision| revision.owners.values().any(|owner| owner.is_present);
-    if revisions.iter().any(has_pods) {
-        revisions.retain(has_pods);
+    if revisions.iter().any(Revision::has_pods) {
+        revisions.retain(Revision::has_pods);
     }
     let mut owners = BTreeSet::new();
     let are_apart =

@@ -93,6 +93,11 @@ impl Judge<'_> {
         Some(owed)
     }
 
+    /// The Gates that cover the pod.
+    pub(super) fn gates_of(&self, assessment: &Assessment) -> impl Iterator<Item = &Object<GateSpec>> {
+        assessment.gates.iter().filter_map(|name| self.config.gates.get(name))
+    }
+
     /// These checks, and all that they run after.
     pub(super) fn with_predecessors<'c>(
         &self,

@@ -42,7 +42,7 @@ impl Standing {
         newest_first.retain(|revision| {
             let is_given_up =
                 |(name, owner): (&String, &Owner)| !owner.needs.is_empty() && with_pods.contains(name);
-            revision.owners.values().any(|owner| owner.is_present) || !revision.owners.iter().any(is_given_up)
+            revision.has_pods() || !revision.owners.iter().any(is_given_up)
         });
         newest_first.sort_by_key(|revision| std::cmp::Reverse(revision.created_at));
         let mut owners = BTreeSet::new();
@@ -64,7 +64,7 @@ impl Standing {
 impl Revision {
     /// That of its worst owner, among those that have pods if any has.
     pub fn standing(&self, milestone: Milestone) -> Standing {
-        let has_pods = self.owners.values().any(|owner| owner.is_present);
+        let has_pods = self.has_pods();
         let owners = self.owners.values().filter(|owner| owner.is_present || !has_pods);
         match owners.map(|owner| self.standing_of_owner(owner, milestone)).min() {
             Some(worst) => worst,

@@ -370,8 +370,7 @@ impl<'a> Surveyor<'a> {
         if !is_awaited || was_ready || self.owner(assessment).readiness == Readiness::Ready {
             return;
         }
-        let gates = assessment.gates.iter().filter_map(|name| self.judge.config.gates.get(name));
-        let limit = gates.filter_map(|gate| gate.spec.ready_timeout).min();
+        let limit = self.judge.gates_of(assessment).filter_map(|gate| gate.spec.ready_timeout).min();
         let limit = limit.or(assessment.lineage.progress_deadline).unwrap_or(READY_TIMEOUT);
         let deadline = after(first_made.max(passed_at.unwrap_or_default()), limit);
         if self.survey.wake.reached(deadline, self.judge.now) {

@@ -3,11 +3,10 @@
 //! Nothing records what such a release was for, so it keeps the meaning that it had when it was made,
 //! which goes by time stamps. An upgrade then neither holds nor frees a pod.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use super::{AGENT, Assessment, Judge, Revision, RunRole};
+use super::{AGENT, Assessment, Judge, Revision, Run, RunRole};
 use crate::cluster::Pod;
-use crate::spec::GateMode;
 use crate::time::Timestamp;
 
 impl Judge<'_> {
@@ -19,21 +18,18 @@ impl Judge<'_> {
         revision: &Revision,
         released_at: Timestamp,
     ) -> BTreeSet<String> {
-        let mut owed = BTreeMap::new();
-        let is_cleared = |check: &str| revision.runs.get(check).is_some_and(|run| run.state.clears());
+        let mut owed = BTreeSet::new();
         let is_outstanding =
-            |check: &str| pod.checks.get(check) == Some(&RunRole::Required) && !is_cleared(check);
-        let is_under_way = |check: &str| {
-            let mut chain = BTreeMap::new();
-            self.want(&mut chain, check, RunRole::Required);
-            let mut runs = chain.keys().filter_map(|check| revision.runs.get(check));
+            |check: &str| pod.checks.get(check) == Some(&RunRole::Required) && !revision.has_cleared(check);
+        let is_under_way = |check: &String| {
+            let chain = self.with_predecessors([check]);
+            let mut runs = chain.iter().filter_map(|check| revision.runs.get(check));
             runs.any(|run| run.holds_after(released_at))
         };
-        let gates = pod.gates.iter().filter_map(|name| self.config.gates.get(name));
-        for gate in gates.filter(|gate| gate.spec.mode == GateMode::Enforce) {
+        for gate in self.gates_of(pod).filter(|gate| gate.spec.is_enforced()) {
             for check in gate.spec.checks.iter().filter(|check| is_outstanding(check)) {
                 if gate.stamp.updated_at <= released_at || is_under_way(check) {
-                    self.want(&mut owed, check, RunRole::Required);
+                    owed.extend(self.with_predecessors([check]));
                 }
             }
         }
@@ -42,8 +38,10 @@ impl Judge<'_> {
         for (name, is_own) in &lineage.checks {
             let check = self.resolve(lineage, name);
             // The name may have meant the other Check at the time.
-            let has_passed =
-                || is_cleared(name) || lineage.local_name(name).is_some_and(|local| is_cleared(&local));
+            let has_passed = || {
+                revision.has_cleared(name)
+                    || lineage.local_name(name).is_some_and(|local| revision.has_cleared(&local))
+            };
             if !is_outstanding(&check) || has_passed() {
                 continue;
             }
@@ -59,20 +57,20 @@ impl Judge<'_> {
                 _ => *is_own || has_new_owner,
             };
             if is_owed {
-                self.want(&mut owed, &check, RunRole::Required);
+                owed.extend(self.with_predecessors([&check]));
             }
         }
-        owed.into_keys().collect()
+        owed
     }
 
     /// Whether other pods of the revision still wait for a check that this one does not need.
     pub fn holds_others(&self, revision: &Revision) -> bool {
         let enforcing = self.config.gates.values().filter(|gate| {
-            gate.spec.mode == GateMode::Enforce && gate.spec.covers_namespace(&revision.identity.namespace)
+            gate.spec.is_enforced() && gate.spec.covers_namespace(&revision.identity.namespace)
         });
         let mut runs =
             enforcing.flat_map(|gate| &gate.spec.checks).filter_map(|check| revision.runs.get(check));
-        runs.any(|run| run.role == RunRole::Required && !run.state.clears())
+        runs.any(Run::is_outstanding)
     }
 
     /// Whether a pod that is already on a node would be adopted if its namespace's Gates had just arrived.

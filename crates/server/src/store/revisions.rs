@@ -309,7 +309,7 @@ impl Writer {
         .bind(revision.released_at.map(ToSqlx::to_sqlx))
         .bind(i64::from(revision.revocations))
         .bind(record_of(revision))
-        .bind(revision.owners.values().any(|owner| owner.is_present))
+        .bind(revision.has_pods())
         .bind(revision.is_one_off())
         .execute(&mut *self.tx)
         .await?;
