@@ -7,8 +7,9 @@ use prost::Message;
 use slipway_api::pb;
 use tokio::sync::Mutex;
 
-use crate::Agent;
+use crate::pages::{Pages, Place};
 use crate::shelf::{CONFIG, Shelf};
+use crate::{Agent, Desired};
 
 const PAUSE_BETWEEN_SAVES: Duration = Duration::from_millis(250);
 const RETRY: Duration = Duration::from_secs(1);
@@ -58,23 +59,37 @@ impl<'a> Cache<'a> {
     }
 
     pub async fn keep(&self) -> Infallible {
-        let mut saved = None;
+        let (mut saved, mut paged) = (None, None);
+        let mut pages = Pages::default();
         loop {
             self.agent.wait_until(|| saved != Some(self.agent.desired.read().generation)).await;
             let (generation, records) = {
                 let desired = self.agent.desired.read();
-                (
-                    desired.generation,
-                    desired.export().into_iter().map(|(key, update)| (key, update.encode_to_vec())).collect(),
-                )
+                update_pages(&mut pages, paged, &desired);
+                let mut records = pages.newest(&desired.revisions);
+                records
+                    .extend(desired.export().into_iter().map(|(key, update)| (key, update.encode_to_vec())));
+                (desired.generation, records)
             };
-            let result = self.shelf.lock().await.save(records).await;
+            paged = Some(generation);
+            let result = self.shelf.lock().await.save_with(records, &pages.full()).await;
             saved = result.is_ok().then_some(generation);
             let alert = result.err().map(|error| {
                 pb::Alert::new("config", format!("cannot be kept for when the server is down: {error:#}"))
             });
             self.agent.set_alerts("cache", alert.into_iter().collect());
             tokio::time::sleep(if saved.is_some() { PAUSE_BETWEEN_SAVES } else { RETRY }).await;
+        }
+    }
+}
+
+/// `paged` is the generation that the pages show.
+fn update_pages(pages: &mut Pages, paged: Option<u64>, desired: &Desired) {
+    match paged.and_then(|generation| desired.changed_places(generation)) {
+        Some(changed) => pages.update(changed.cloned(), &desired.revisions),
+        None => {
+            *pages = Pages::default();
+            pages.update(desired.revisions.values().map(|revision| Place::of(revision)), &desired.revisions);
         }
     }
 }

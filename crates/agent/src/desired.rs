@@ -1,15 +1,20 @@
 //! What the server has said: specs, statuses and revisions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use slipway_api::convert::{self, kind_number};
 use slipway_api::pb::{self, change::Change, status::Detail};
 use slipway_core::config::Config;
 use slipway_core::gate::momentary::CanaryHealth;
-use slipway_core::gate::{Enforcements, Revisions};
+use slipway_core::gate::{Enforcements, Revision, RevisionIndex, Revisions};
 use slipway_core::spec::Kind;
 use slipway_core::time::Timestamp;
+
+use crate::pages::Place;
+
+/// A reader that is further behind than this many changes of revisions looks at them all.
+const REMEMBERED_CHANGES: usize = 10_000;
 
 struct Versions {
     latest: pb::Resource,
@@ -29,6 +34,10 @@ pub struct Desired {
     pub(crate) cursor: String,
     pub(crate) store_revision: u64,
     resources: BTreeMap<(i32, String), Versions>,
+    /// The latest changes of revisions, each with its generation.
+    changes: VecDeque<(u64, Place)>,
+    /// `changes` lacks none after this generation.
+    changes_known_after: u64,
 }
 
 impl Desired {
@@ -64,6 +73,9 @@ impl Desired {
             let gone: Vec<_> = self.resources.keys().filter(|key| !kept.contains(key)).cloned().collect();
             gone.into_iter().for_each(|key| self.remove(key));
             self.revisions.clear();
+            self.config.revision_index = None;
+            self.changes.clear();
+            self.changes_known_after = self.generation;
             self.enforcements.clear();
         }
         for change in changes {
@@ -72,10 +84,8 @@ impl Desired {
                 Change::DeletedResource(resource) => {
                     self.remove((resource.kind, resource.meta().name.clone()))
                 }
-                Change::Revision(revision) => {
-                    drop(self.revisions.insert(revision.id.clone(), Arc::new(revision.into())))
-                }
-                Change::DeletedRevision(id) => drop(self.revisions.remove(&id)),
+                Change::Revision(revision) => self.put_revision(revision.into()),
+                Change::DeletedRevision(id) => self.remove_revision(&id),
                 Change::Enforcement(record) => {
                     self.enforcements.insert(record.namespace.clone(), record.into());
                 }
@@ -86,6 +96,46 @@ impl Desired {
         }
         (self.cursor, self.store_revision, self.gating_since) =
             (update.cursor, update.store_revision, gating_since);
+    }
+
+    fn put_revision(&mut self, revision: Revision) {
+        self.remove_revision(&revision.id);
+        self.index().insert(&revision);
+        self.note_change(&revision);
+        self.revisions.insert(revision.id.clone(), Arc::new(revision));
+    }
+
+    fn remove_revision(&mut self, id: &str) {
+        if let Some(revision) = self.revisions.remove(id) {
+            self.index().remove(&revision);
+            self.note_change(&revision);
+        }
+    }
+
+    fn index(&mut self) -> &mut RevisionIndex {
+        Arc::make_mut(self.config.revision_index.get_or_insert_default())
+    }
+
+    fn note_change(&mut self, revision: &Revision) {
+        self.changes.push_back((self.generation, Place::of(revision)));
+        if self.changes.len() > REMEMBERED_CHANGES
+            && let Some((generation, _)) = self.changes.pop_front()
+        {
+            self.changes_known_after = generation;
+        }
+    }
+
+    /// The ids of the revisions that have come, changed or gone since a generation, if that is still known.
+    pub fn changed_revisions(&self, since: u64) -> Option<Vec<&str>> {
+        Some(self.changed_places(since)?.map(|place| place.id.as_str()).collect())
+    }
+
+    pub(crate) fn changed_places(&self, since: u64) -> Option<impl Iterator<Item = &Place>> {
+        if since < self.changes_known_after {
+            return None;
+        }
+        let first = self.changes.partition_point(|(generation, _)| *generation <= since);
+        Some(self.changes.range(first..).map(|(_, place)| place))
     }
 
     fn put(&mut self, mut resource: pb::Resource) {
@@ -138,7 +188,8 @@ impl Desired {
         self.resources.iter().filter_map(rejection).take(500).collect()
     }
 
-    /// Keyed updates which, merged and applied, give this state again. A fallback precedes its successor.
+    /// Keyed updates which, merged and applied, give this state again but for its revisions.
+    /// A fallback precedes its successor.
     pub(crate) fn export(&self) -> Vec<(String, pb::Update)> {
         let update = |changes: Vec<Change>| pb::Update {
             changes: changes.into_iter().map(|change| pb::Change { change: Some(change) }).collect(),
@@ -158,10 +209,6 @@ impl Desired {
                 ),
             )
         });
-        let revisions = self
-            .revisions
-            .values()
-            .map(|revision| (revision.id.clone(), update(vec![Change::Revision((&**revision).into())])));
         let enforcements = self.enforcements.iter().map(|(namespace, record)| {
             (format!("namespace/{namespace}"), update(vec![Change::Enforcement(record.into())]))
         });
@@ -173,6 +220,32 @@ impl Desired {
             gating_since: convert::timestamp(self.gating_since),
             traceparent: String::new(),
         };
-        resources.chain(revisions).chain(enforcements).chain([(String::new(), position)]).collect()
+        resources.chain(enforcements).chain([(String::new(), position)]).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn update(snapshot: bool, ids: impl IntoIterator<Item = usize>) -> pb::Update {
+        let change = |id: usize| pb::Change {
+            change: Some(Change::Revision(pb::Revision { id: id.to_string(), ..Default::default() })),
+        };
+        pb::Update { snapshot, changes: ids.into_iter().map(change).collect(), ..Default::default() }
+    }
+
+    #[test]
+    fn a_reader_gets_every_change_since_it_looked_or_is_told_to_look_at_all() {
+        let mut desired = Desired::default();
+        desired.apply(update(true, [1, 2]));
+        assert_eq!(desired.changed_revisions(0), None);
+        let looked = desired.generation;
+        desired.apply(update(false, [3]));
+        assert_eq!(desired.changed_revisions(looked), Some(vec!["3"]));
+
+        desired.apply(update(false, 10..10 + REMEMBERED_CHANGES));
+        assert_eq!(desired.changed_revisions(looked), None);
+        assert_eq!(desired.changed_revisions(looked + 1).map(|ids| ids.len()), Some(REMEMBERED_CHANGES));
     }
 }

@@ -213,3 +213,47 @@ impl Election {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::convert::Infallible;
+
+    use kube::client::Body;
+
+    use super::*;
+
+    /// An API server that keeps one free Lease, and notes when it is written.
+    fn leases(writes: Arc<Mutex<Vec<Instant>>>) -> Api<Lease> {
+        let stored = Arc::new(Mutex::new(br#"{"metadata": {"resourceVersion": "1"}}"#.to_vec()));
+        let service = tower::service_fn(move |request: http::Request<Body>| {
+            let (stored, writes) = (stored.clone(), writes.clone());
+            async move {
+                if request.method() == http::Method::PUT {
+                    let lease = request.into_body().collect_bytes().await.unwrap();
+                    *stored.lock() = lease.to_vec();
+                    writes.lock().push(Instant::now());
+                }
+                Ok::<_, Infallible>(http::Response::new(Body::from(stored.lock().clone())))
+            }
+        });
+        Api::default_namespaced(kube::Client::new(service, "default"))
+    }
+
+    #[tokio::test(flavor = "multi_thread")]
+    async fn a_plan_that_takes_longer_than_the_lease_lasts_does_not_lose_it() {
+        let (duration, writes) = (Duration::from_secs(3), Arc::default());
+        let election = Arc::new(Election {
+            api: leases(Arc::clone(&writes)),
+            name: "lease".into(),
+            identity: "us".into(),
+            duration: Some(duration),
+            deadline: Instant::now().into(),
+        });
+        let long_plan = || async {
+            std::thread::sleep(duration * 4 / 3);
+            election.confirm().await
+        };
+        election.run(&CancellationToken::new(), |_| {}, long_plan).await.unwrap();
+        assert!(writes.lock().windows(2).all(|pair| pair[1] - pair[0] < duration));
+    }
+}

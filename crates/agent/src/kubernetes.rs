@@ -56,7 +56,7 @@ impl Kube {
         let mut calls = config.clone();
         (calls.connect_timeout, calls.read_timeout, calls.write_timeout) = (patience, patience, patience);
         // The time for which a connection lay idle is not taken from its next call.
-        (calls.reset_reader_on_write, calls.default_retry) = (true, false);
+        calls.reset_reader_on_write = true;
         let mut watches = config;
         watches.connect_timeout = patience;
         Ok(Kube {

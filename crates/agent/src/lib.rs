@@ -13,6 +13,7 @@ pub mod index;
 pub mod kubernetes;
 mod link;
 mod outbox;
+mod pages;
 pub mod shelf;
 mod transport;
 pub mod watch;
@@ -256,14 +257,6 @@ impl Agent {
         self.election.confirm().await
     }
 
-    /// The next request from the server.
-    pub async fn request(&self) -> Request {
-        match self.requests.1.lock().await.recv().await {
-            Some(request) => request,
-            None => std::future::pending().await,
-        }
-    }
-
     fn set_leader(&self, is_leader: bool) {
         self.metrics.leader.set(is_leader.into());
         self.state.send_modify(|state| state.leader = is_leader);
@@ -279,8 +272,23 @@ impl Agent {
 
     /// Replaces the alerts of one topic.
     pub fn set_alerts(&self, topic: &'static str, alerts: Vec<pb::Alert>) {
+        self.change_alerts(topic, |_| alerts);
+    }
+
+    /// Raises or clears the alert on one subject, in a topic that several tasks share.
+    pub fn set_alert(&self, topic: &'static str, subject: &str, message: Option<String>) {
+        self.change_alerts(topic, |known| {
+            let mut alerts: Vec<_> = known.iter().filter(|alert| alert.subject != subject).cloned().collect();
+            alerts.extend(message.map(|message| pb::Alert::new(subject, message)));
+            alerts.sort_by(|a, b| a.subject.cmp(&b.subject));
+            alerts
+        });
+    }
+
+    fn change_alerts(&self, topic: &'static str, change: impl FnOnce(&[pb::Alert]) -> Vec<pb::Alert>) {
         let mut all = self.alerts.lock();
         let known = all.entry(topic).or_default();
+        let alerts = change(known);
         if *known == alerts {
             return;
         }

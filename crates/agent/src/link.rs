@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use slipway_api::mirror::{Assembler, is_transient, reconnect_delays};
@@ -19,12 +19,15 @@ pub(crate) const ALERTS: &str = "link";
 /// Acknowledgements that follow each other more closely than this are merged.
 const STATE_PAUSE: Duration = Duration::from_millis(100);
 const REFUSAL_PAUSE: Duration = Duration::from_secs(5);
+/// The server tells its caller after 15s that there was no answer, and nothing may be done after that.
+const REQUEST_LIFETIME: Duration = Duration::from_secs(12);
 
 /// Something that an operator asks of the leader.
 pub struct Request {
     pub author: String,
     pub body: Option<pb::agent_request::Request>,
     id: u64,
+    received: Instant,
     replies: mpsc::Sender<Up>,
 }
 
@@ -62,6 +65,18 @@ impl View<'_> {
 }
 
 impl Agent {
+    /// The next request from the server that its author still waits for.
+    pub async fn request(&self) -> Request {
+        let mut inbox = self.requests.1.lock().await;
+        while let Some(request) = inbox.recv().await {
+            if request.received.elapsed() < REQUEST_LIFETIME {
+                return request;
+            }
+            request.reply(Err(Status::unavailable("the agent was too busy to do it in time; try again")));
+        }
+        std::future::pending().await
+    }
+
     pub(crate) fn apply(&self, update: pb::Update) {
         let span = Context::parse(&update.traceparent)
             .filter(|_| !update.changes.is_empty())
@@ -146,7 +161,8 @@ async fn follow(agent: &Agent) -> Result<Infallible, Status> {
                 agent.set_alerts(ALERTS, vec![pb::Alert::new("store", message)]);
             }
             Some(Down::Request(pb::AgentRequest { id, author, request })) => {
-                let request = Request { author, body: request, id, replies: replies.clone() };
+                let request =
+                    Request { author, body: request, id, received: Instant::now(), replies: replies.clone() };
                 match agent.requests.0.try_reserve().ok().filter(|_| agent.state.borrow().leader) {
                     Some(place) => place.send(request),
                     None => request.reply(Err(Status::unavailable(

@@ -31,6 +31,28 @@ fn is_own_fault(status: &Status, took: Duration) -> bool {
     !is_unreachable(status) && (is_refused || (status.code() == Code::Unavailable && took >= TOO_SLOW))
 }
 
+const ALERTS: &str = "reports";
+/// Reports may fail for this long before that is an alert, and one that was dropped is for as long.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Why reports are not being stored, though the server is there.
+#[derive(Default)]
+struct Trouble {
+    failing_since: Option<Instant>,
+    last_drop: Option<Instant>,
+    cause: String,
+}
+
+impl Trouble {
+    fn alert(&self, agent: &Agent) -> Option<pb::Alert> {
+        let is_failing = self.failing_since.is_some_and(|since| since.elapsed() >= PATIENCE);
+        let is_dropping = self.last_drop.is_some_and(|at| at.elapsed() < PATIENCE);
+        let subject = format!("agent/{}", agent.origin.r#type().name());
+        let message = format!("what it reports is not being stored: {}", self.cause);
+        (is_failing || is_dropping).then(|| pb::Alert::new(subject, message))
+    }
+}
+
 #[derive(Default)]
 struct Queue {
     next: u64,
@@ -114,12 +136,17 @@ impl Outbox {
     /// Reports stay queued until the server has answered, and while its store awaits acceptance.
     pub async fn deliver(&self, agent: &Agent) -> Infallible {
         let (mut delays, mut size) = (reconnect_delays(), BATCH_REPORTS);
+        let mut trouble = Trouble::default();
         loop {
+            if !agent.is_connected() {
+                trouble = Trouble::default();
+            }
+            agent.set_alerts(ALERTS, Vec::from_iter(trouble.alert(agent)));
             agent.wait_until(|| agent.is_connected()).await;
             let batch = self.batch(size);
             let sent_at = Instant::now();
             if batch.is_empty() {
-                self.filled.notified().await;
+                tokio::time::timeout(PATIENCE, self.filled.notified()).await.ok();
                 continue;
             }
             let reports =
@@ -144,13 +171,18 @@ impl Outbox {
                 Err(status) if is_own_fault(&status, sent_at.elapsed()) => {
                     tracing::error!("a report cannot be stored, and is dropped: {}", status.message());
                     agent.metrics.dropped_reports.inc();
+                    trouble.last_drop = Some(Instant::now());
+                    trouble.cause = status.message().to_owned();
                 }
                 Err(status) => {
-                    tracing::debug!("reports are put off: {}", agent.server.describe(&status));
+                    trouble.failing_since.get_or_insert(sent_at);
+                    trouble.cause = agent.server.describe(&status);
+                    tracing::debug!("reports are put off: {}", trouble.cause);
                     tokio::time::sleep(delays.next().unwrap_or_default()).await;
                     continue;
                 }
             }
+            trouble.failing_since = None;
             delays = reconnect_delays();
             size = (size * 2).min(BATCH_REPORTS);
             let mut queue = self.queue.lock();

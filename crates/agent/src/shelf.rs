@@ -22,6 +22,7 @@ const SHARD_LABEL: &str = "slipway.dev/shard-of";
 /// State up to this size lives in the head alone; beyond it, shards are about this large.
 const TARGET_BYTES: usize = 256 << 10;
 const MAX_SHARD_BYTES: usize = 768 << 10;
+const DIGEST_CHARS: usize = 16;
 
 pub struct Shelf {
     api: Api<ConfigMap>,
@@ -29,6 +30,29 @@ pub struct Shelf {
     cluster: String,
     /// The head's resource version and shards, as last read or written.
     head: Option<(Option<String>, BTreeSet<String>)>,
+    /// Whether shards may be left from a save that did not finish.
+    may_have_strays: bool,
+}
+
+pub(crate) struct Shard {
+    pub digest: String,
+    pub content: Vec<u8>,
+}
+
+impl Shard {
+    /// As many as it takes to hold the content.
+    pub fn split(content: &[u8]) -> Vec<Shard> {
+        let shard = |chunk: &[u8]| Shard { digest: digest([chunk], DIGEST_CHARS), content: chunk.to_vec() };
+        content.chunks(MAX_SHARD_BYTES).map(shard).collect()
+    }
+}
+
+fn config_map(name: &str, content: &[u8]) -> ConfigMap {
+    ConfigMap {
+        metadata: ObjectMeta { name: Some(name.to_owned()), ..Default::default() },
+        binary_data: Some(BTreeMap::from([("content".to_owned(), ByteString(content.to_vec()))])),
+        ..Default::default()
+    }
 }
 
 fn content(map: &ConfigMap) -> &[u8] {
@@ -67,6 +91,7 @@ pub async fn kept_names(
         name: name(agent, CONFIG),
         cluster: String::new(),
         head: None,
+        may_have_strays: true,
     };
     shelf.cluster = field(&shelf.read_head().await.ok()??, "cluster").to_owned();
     let kept = pb::Update::decode(shelf.load().await.ok()??.as_slice()).ok()?;
@@ -84,6 +109,7 @@ impl Shelf {
             name: name(agent.origin.r#type(), purpose),
             cluster: agent.origin.cluster.clone(),
             head: None,
+            may_have_strays: true,
         }
     }
 
@@ -117,7 +143,7 @@ impl Shelf {
                 .get_opt(name)
                 .await
                 .map_err(explain)?
-                .filter(|shard| self.shard_name(content(shard)) == name)
+                .filter(|shard| self.shard_name(&digest([content(shard)], DIGEST_CHARS)) == name)
             {
                 Some(shard) => bytes.extend(content(&shard)),
                 None if self
@@ -138,12 +164,21 @@ impl Shelf {
         Ok(Some(bytes))
     }
 
-    fn shard_name(&self, content: &[u8]) -> String {
-        format!("{}-{}", self.name, digest([content], 16))
+    fn shard_name(&self, digest: &str) -> String {
+        format!("{}-{digest}", self.name)
     }
 
     /// A record's key picks its shard, so a change rewrites only the shards that it touches.
-    pub async fn save(&mut self, mut records: Vec<(String, Vec<u8>)>) -> anyhow::Result<()> {
+    pub async fn save(&mut self, records: Vec<(String, Vec<u8>)>) -> anyhow::Result<()> {
+        self.save_with(records, &[]).await
+    }
+
+    /// `more` are shards that the caller has cut for itself.
+    pub(crate) async fn save_with(
+        &mut self,
+        mut records: Vec<(String, Vec<u8>)>,
+        more: &[&Shard],
+    ) -> anyhow::Result<()> {
         records.sort();
         let buckets = (records.iter().map(|(_, bytes)| bytes.len()).sum::<usize>().div_ceil(TARGET_BYTES))
             .next_power_of_two();
@@ -153,63 +188,72 @@ impl Shelf {
             contents[hash % buckets].extend(bytes);
         }
         let inline = if buckets == 1 { contents.remove(0) } else { Vec::new() };
-        let shards: Vec<_> = contents
-            .iter()
-            .flat_map(|bucket| bucket.chunks(MAX_SHARD_BYTES))
-            .map(|chunk| (self.shard_name(chunk), chunk))
-            .collect();
+        let own: Vec<Shard> = contents.iter().flat_map(|bucket| Shard::split(bucket)).collect();
+        let shards: Vec<&Shard> = own.iter().chain(more.iter().copied()).collect();
 
         if self.head.is_none() {
+            self.may_have_strays = true;
             self.read_head().await?;
         }
+        // A save that fails leaves `head` unknown.
         let (resource_version, stored) = self.head.take().unwrap_or_default();
-        let map = |name: &str, bytes: &[u8]| ConfigMap {
-            metadata: ObjectMeta { name: Some(name.to_owned()), ..Default::default() },
-            binary_data: Some(BTreeMap::from([("content".to_owned(), ByteString(bytes.to_vec()))])),
-            ..Default::default()
-        };
         let failed = |error| explain(error).context(format!("cannot write the ConfigMap {}", self.name));
-        for (name, bytes) in shards.iter().filter(|(name, _)| !stored.contains(name)) {
-            let mut shard = map(name, bytes);
-            shard.metadata.labels = Some(BTreeMap::from([(SHARD_LABEL.to_owned(), self.name.clone())]));
-            match self.api.create(&Default::default(), &shard).await {
-                Err(error) if has_code(&error, 409) => {
-                    self.api.replace(name, &Default::default(), &shard).await
-                }
-                created => created,
+        let mut names = Vec::new();
+        for shard in shards {
+            let name = self.shard_name(&shard.digest);
+            if !stored.contains(&name) {
+                self.write_shard(&name, &shard.content).await.map_err(failed)?;
             }
-            .map_err(failed)?;
+            names.push(name);
         }
-        let names: Vec<String> = shards.into_iter().map(|(name, _)| name).collect();
-        let mut head = map(&self.name, &inline);
-        head.data = Some(
-            [("format", FORMAT), ("cluster", &self.cluster), ("shards", &names.join("\n"))]
-                .map(|(k, v)| (k.to_owned(), v.to_owned()))
-                .into(),
-        );
+        let written = self.write_head(resource_version, &inline, &names).await.map_err(failed)?;
+        let names = BTreeSet::from_iter(names);
+        self.head = Some((written.metadata.resource_version, names.clone()));
+        self.delete_unused(stored, &names).await;
+        Ok(())
+    }
+
+    async fn write_shard(&self, name: &str, content: &[u8]) -> kube::Result<ConfigMap> {
+        let mut shard = config_map(name, content);
+        shard.metadata.labels = Some(BTreeMap::from([(SHARD_LABEL.to_owned(), self.name.clone())]));
+        match self.api.create(&Default::default(), &shard).await {
+            Err(error) if has_code(&error, 409) => self.api.replace(name, &Default::default(), &shard).await,
+            created => created,
+        }
+    }
+
+    async fn write_head(
+        &self,
+        resource_version: Option<String>,
+        content: &[u8],
+        shards: &[String],
+    ) -> kube::Result<ConfigMap> {
+        let mut head = config_map(&self.name, content);
+        head.data = Some(BTreeMap::from([
+            ("format".to_owned(), FORMAT.to_owned()),
+            ("cluster".to_owned(), self.cluster.clone()),
+            ("shards".to_owned(), shards.join("\n")),
+        ]));
         head.metadata.resource_version = resource_version;
-        let written = match head.metadata.resource_version {
+        match head.metadata.resource_version {
             Some(_) => self.api.replace(&self.name, &Default::default(), &head).await,
             None => self.api.create(&Default::default(), &head).await,
-        };
-        self.head =
-            Some((written.map_err(failed)?.metadata.resource_version, names.iter().cloned().collect()));
+        }
+    }
 
-        if !stored.is_empty() || !names.is_empty() {
-            let all = self
-                .api
-                .list_metadata(&ListParams::default().labels(&format!("{SHARD_LABEL}={}", self.name)))
-                .await;
-            for name in all
-                .into_iter()
-                .flatten()
-                .filter_map(|shard| shard.metadata.name)
-                .filter(|name| !names.contains(name))
-            {
-                // One that is left behind goes at the next save.
-                self.api.delete(&name, &Default::default()).await.ok();
+    /// A shard that cannot be deleted now goes at a later save.
+    async fn delete_unused(&mut self, mut known: BTreeSet<String>, used: &BTreeSet<String>) {
+        if self.may_have_strays && !(known.is_empty() && used.is_empty()) {
+            let ours = ListParams::default().labels(&format!("{SHARD_LABEL}={}", self.name));
+            if let Ok(all) = self.api.list_metadata(&ours).await {
+                known.extend(all.into_iter().filter_map(|shard| shard.metadata.name));
+                self.may_have_strays = false;
             }
         }
-        Ok(())
+        for name in known.difference(used) {
+            if let Err(error) = self.api.delete(name, &Default::default()).await {
+                self.may_have_strays |= !has_code(&error, 404);
+            }
+        }
     }
 }

@@ -5,6 +5,7 @@
 //! has no deadline for a list, and does not tell its caller that a quiet watch is still alive.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::fmt::Debug;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
@@ -18,6 +19,7 @@ use kube::runtime::watcher::Event;
 use kube::{Resource, ResourceExt};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
 use tokio::time::{Instant, timeout};
 
 use crate::index::PAGE_SIZE;
@@ -56,6 +58,15 @@ pub(crate) struct Pulse {
 pub(crate) struct Pulses {
     running: Arc<Mutex<Vec<Weak<Mutex<Pulse>>>>>,
     has_broken: Arc<AtomicBool>,
+}
+
+/// Notifies at each event. Run it beside the work that it wakes, since a watch that nobody reads goes stale.
+pub async fn notify_of<T>(events: impl futures::Stream<Item = T>, notify: &Notify) -> Infallible {
+    let mut events = std::pin::pin!(events);
+    while events.next().await.is_some() {
+        notify.notify_one();
+    }
+    std::future::pending().await
 }
 
 impl Pulses {

@@ -48,8 +48,15 @@ pub struct Watch {
 
 impl Watch {
     pub fn new(client: Client, cluster: &str, revisions: bool) -> Watch {
-        let request = pb::WatchRequest { cluster: cluster.to_owned(), cursor: String::new(), revisions };
+        let request = pb::WatchRequest { cluster: cluster.to_owned(), revisions, ..Default::default() };
         Watch { client, request, stream: None }
+    }
+
+    /// A server of Slipway 0.1 sends everything all the same.
+    pub fn of_revisions(client: Client, cluster: &str, only: pb::RevisionSelector) -> Watch {
+        let mut watch = Watch::new(client, cluster, true);
+        watch.request.only = Some(only);
+        watch
     }
 
     /// The next whole snapshot or commit. Until the first has come, any failure is returned.

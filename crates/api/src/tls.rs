@@ -95,6 +95,7 @@ pub fn connections(listener: TcpListener) -> impl Stream<Item = TcpStream> {
             match listener.accept().await {
                 Ok((stream, _)) => {
                     stream.set_nodelay(true).ok();
+                    crate::net::keep_alive(&stream).ok();
                     return Some((stream, listener));
                 }
                 Err(error) => {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::join_all;
 use parking_lot::Mutex;
 use slipway_core::cloud::{Cloud, CloudError, LaunchFailure, ScalingGroup};
 use slipway_core::time::Timestamp;
@@ -12,6 +13,8 @@ use tokio::time::Instant;
 
 const FAST_POLL: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
+/// Every group's news waits this long at most for the activities of one.
+const ACTIVITIES_LIMIT: Duration = Duration::from_secs(3);
 
 /// Shared with the tasks that write.
 pub struct Access {
@@ -89,6 +92,7 @@ impl CloudView {
     pub fn retain(&mut self, wanted: &BTreeSet<String>) {
         self.groups.retain(|name, _| wanted.contains(name));
         self.looked_at.retain(|name, _| wanted.contains(name));
+        self.access.locks.lock().retain(|_, lock| Arc::strong_count(lock) > 1);
     }
 
     /// An answer that was overtaken, by a later one or by a write of ours, is dropped. Returns whether it is news.
@@ -130,17 +134,11 @@ impl CloudView {
         async move {
             let mut found: BTreeMap<_, _> =
                 cloud.describe(&names).await?.into_iter().map(|group| (group.name.clone(), group)).collect();
-            let mut failures = Vec::new();
-            for (name, since) in short
+            let short = short
                 .into_iter()
-                .filter(|(name, _)| found.get(name).is_some_and(|group| group.desired > group.live_units()))
-            {
-                // Without this permission a failure is still seen, when the provision time runs out.
-                match cloud.launch_failure(&name, since).await {
-                    Ok(failure) => failures.extend(failure.map(|failure| (name, failure))),
-                    Err(error) => tracing::debug!(group = name, "{error}"),
-                }
-            }
+                .filter(|(name, _)| found.get(name).is_some_and(|group| group.desired > group.live_units()));
+            let failures = join_all(short.map(|(name, since)| launch_failure(&*cloud, name, since))).await;
+            let failures = failures.into_iter().flatten().collect();
             Ok((
                 names.into_iter().map(|name| Look { found: found.remove(&name), name, at }).collect(),
                 failures,
@@ -157,5 +155,20 @@ impl CloudView {
         let (looks, failures) = poll.unwrap_or_default();
         looks.into_iter().for_each(|look| has_changed |= self.take(look));
         (has_changed, failures)
+    }
+}
+
+/// Without an answer a failure is still seen, at a later poll or when the provision time runs out.
+async fn launch_failure(
+    cloud: &dyn Cloud,
+    group: String,
+    since: Timestamp,
+) -> Option<(String, LaunchFailure)> {
+    match tokio::time::timeout(ACTIVITIES_LIMIT, cloud.launch_failure(&group, since)).await.ok()? {
+        Ok(failure) => Some((group, failure?)),
+        Err(error) => {
+            tracing::debug!(group, "{error}");
+            None
+        }
     }
 }

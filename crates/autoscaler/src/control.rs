@@ -182,6 +182,7 @@ impl Control {
     fn step(&mut self, view: &View<'_>, wanted: &BTreeSet<String>) -> Plans {
         self.cloud.retain(wanted);
         self.memory.groups.retain(|name, _| wanted.contains(name));
+        self.failed_writes.retain(|name, _| wanted.contains(name));
         let survey = Survey {
             config: &view.desired.config,
             cloud: &self.cloud.groups,
@@ -226,7 +227,7 @@ impl Control {
         self.save_error =
             saved.err().map(|error| format!("starts nothing while it cannot record it: {error:#}"));
         let alert = self.save_error.as_ref().map(|why| pb::Alert::new("autoscaler", why));
-        self.agent.set_alerts("memory", alert.into_iter().collect());
+        self.agent.set_alerts(crate::memory::ALERTS, alert.into_iter().collect());
     }
 
     /// Returns whether it calls for a new plan.

@@ -2,9 +2,15 @@
 
 use std::time::Duration;
 
+use anyhow::Context;
 use slipway_agent::Agent;
 use slipway_agent::shelf::Shelf;
+use slipway_api::pb;
 use slipway_core::fleet::{GroupMemory, Memory};
+
+pub const ALERTS: &str = "memory";
+/// Operators' requests wait for a save, and must still be answered in time.
+const SAVE_LIMIT: Duration = Duration::from_secs(8);
 
 pub struct Keeper {
     shelf: Shelf,
@@ -18,7 +24,10 @@ impl Keeper {
         let bytes = loop {
             match shelf.load().await {
                 Ok(bytes) => break bytes.unwrap_or_default(),
-                Err(error) => tracing::warn!("{error:#}"),
+                Err(error) => {
+                    let message = format!("does nothing until it can read its memory: {error:#}");
+                    agent.set_alerts(ALERTS, vec![pb::Alert::new("autoscaler", message)]);
+                }
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
         };
@@ -42,7 +51,8 @@ impl Keeper {
             let line = |entry: (&String, &GroupMemory)| {
                 Ok((entry.0.clone(), (serde_json::to_string(&entry)? + "\n").into_bytes()))
             };
-            self.shelf.save(self.groups.iter().map(line).collect::<anyhow::Result<_>>()?).await?;
+            let save = self.shelf.save(self.groups.iter().map(line).collect::<anyhow::Result<_>>()?);
+            tokio::time::timeout(SAVE_LIMIT, save).await.context("the Kubernetes API does not answer")??;
             self.saved.clone_from(&self.groups);
         }
         Ok(())

@@ -1,6 +1,9 @@
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
@@ -13,6 +16,8 @@ pub struct Metrics {
     nodes: Family<[(&'static str, String); 2], Gauge>,
     node_hours: Family<[(&'static str, String); 1], Counter<f64, AtomicU64>>,
     decision_seconds: Histogram,
+    /// Those that `node_hours` has a series for.
+    groups: Arc<Mutex<BTreeSet<String>>>,
 }
 
 impl Metrics {
@@ -21,6 +26,7 @@ impl Metrics {
             nodes: Family::default(),
             node_hours: Family::default(),
             decision_seconds: Histogram::new(exponential_buckets(0.001, 3.0, 9)),
+            groups: Arc::default(),
         };
         registry.register("autoscaler_nodes", "Nodes, by group and stage", metrics.nodes.clone());
         registry.register(
@@ -39,6 +45,11 @@ impl Metrics {
     pub fn observe(&self, fleet: &Fleet, planning: Duration, since_last_plan: Duration) {
         self.decision_seconds.observe(planning.as_secs_f64());
         self.nodes.clear();
+        let groups: BTreeSet<String> = fleet.groups.iter().map(|group| group.name.clone()).collect();
+        let before = std::mem::replace(&mut *self.groups.lock(), groups.clone());
+        for gone in before.difference(&groups) {
+            self.node_hours.remove(&[("group", gone.clone())]);
+        }
         for group in &fleet.groups {
             self.node_hours
                 .get_or_create(&[("group", group.name.clone())])

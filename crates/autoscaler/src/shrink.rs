@@ -46,8 +46,8 @@ impl Control {
         }
 
         // A drain that the index does not show yet is missing from this plan's budgets and limits.
-        let is_fresh = self.agent.has_fresh_view();
-        let is_current = is_fresh
+        let may_begin = self.agent.has_fresh_view() && self.save_error.is_none();
+        let is_current = may_begin
             && self.marking.is_empty()
             && self
                 .drains
@@ -85,7 +85,7 @@ impl Control {
         for (group, instance) in down
             .strays
             .iter()
-            .filter(|_| is_fresh)
+            .filter(|_| may_begin)
             .filter_map(|(name, instance)| Some((group(name)?, instance)))
         {
             let why = format!("the instance {instance} was launched for us and never registered");
@@ -190,7 +190,8 @@ impl Control {
             aborted,
             span: Span::new("drain", None),
         };
-        self.queued.push(Box::pin(async move { Done::Drained(drain.run(record).await) }));
+        // Its record is on the Node, so it need not wait for the memory to be saved.
+        self.tasks.spawn(async move { Done::Drained(drain.run(record).await) });
     }
 
     pub fn drained(&mut self, Outcome { node, record, ending, span }: Outcome, now: Timestamp) {
@@ -222,15 +223,16 @@ impl Control {
         if !self.marking.insert(node.name.clone()) {
             return;
         }
-        let (agent, node) = (self.agent.clone(), node.clone());
-        self.queued.push(Box::pin(async move {
-            let remove_taints = if taint.is_none() { vec![taints::RETIRING] } else { Vec::new() };
-            let edit = |_: &Node| {
-                Ok(NodeEdit {
-                    add_taint: taint.clone(),
-                    remove_taints: remove_taints.clone(),
-                    ..Default::default()
-                })
+        let (agent, node, is_lifting) = (self.agent.clone(), node.clone(), taint.is_none());
+        let write = async move {
+            let edit = |live: &Node| {
+                let Some(taint) = &taint else {
+                    return Ok(NodeEdit { remove_taints: vec![taints::RETIRING], ..Default::default() });
+                };
+                if let Some(annotation) = node_protection(live) {
+                    anyhow::bail!("the node is protected by {annotation}");
+                }
+                Ok(NodeEdit { add_taint: Some(taint.clone()), ..Default::default() })
             };
             if let Err(error) = async {
                 agent.confirm_lease().await?;
@@ -242,7 +244,12 @@ impl Control {
             }
             tokio::time::sleep(MARK_PAUSE).await;
             Done::Marked(node.name.clone())
-        }));
+        };
+        if is_lifting {
+            self.tasks.spawn(write);
+        } else {
+            self.queued.push(Box::pin(write));
+        }
     }
 
     fn reap(&mut self, group: &Group, instance: &str, now: Timestamp) {
@@ -264,7 +271,11 @@ impl Control {
             // The plan has weighed the Nodes without a provider id that it knew of.
             let is_news = |node: &Node| !node.anonymous || !known.contains_key(&node.name);
             let nodes = possible_nodes(&agent, &instance).await;
-            let is_unregistered = nodes.is_ok_and(|nodes| !nodes.iter().any(is_news));
+            let is_unregistered = nodes.as_ref().is_ok_and(|nodes| !nodes.iter().any(is_news));
+            if nodes.is_ok() && !is_unregistered {
+                let why = format!("the instance {instance} has registered after all");
+                agent.decide(decision(format!("nodegroup/{node_group}"), "Keep", why));
+            }
             if let Some((group, weight)) = found.zip(weight)
                 && is_unregistered
                 && crate::pause::current(&agent).await.is_ok_and(|pauses| !pauses.covers(&node_group))

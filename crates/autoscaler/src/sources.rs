@@ -7,18 +7,28 @@ use std::convert::Infallible;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use slipway_agent::kubernetes::explain;
+use slipway_agent::watch::notify_of;
 use slipway_agent::{Agent, Subject};
 use slipway_api::convert::kind_number;
 use slipway_api::pb;
 use slipway_core::cloud::Cloud;
 use slipway_core::import::{ListedGroup, read_settings};
 use slipway_core::spec::Kind;
+use tokio::sync::Notify;
 
 use crate::Options;
 
 pub async fn publish(agent: &Agent, cloud: &dyn Cloud, options: &Options) -> Infallible {
     let watch = |name: &String| agent.kube.watch_one::<ConfigMap>(&agent.namespace, name);
-    let mut edits = options.configmap.as_ref().map_or_else(|| futures::stream::pending().boxed(), watch);
+    let edits = options.configmap.as_ref().map_or_else(|| futures::stream::pending().boxed(), watch);
+    let edited = Notify::new();
+    tokio::select! {
+        never = notify_of(edits, &edited) => never,
+        never = keep_published(agent, cloud, options, &edited) => never,
+    }
+}
+
+async fn keep_published(agent: &Agent, cloud: &dyn Cloud, options: &Options, edited: &Notify) -> Infallible {
     let mut last_fault = None;
     loop {
         let mut sources = vec![("the flag --nodes".to_owned(), Ok(options.nodes.clone()))];
@@ -46,7 +56,7 @@ pub async fn publish(agent: &Agent, cloud: &dyn Cloud, options: &Options) -> Inf
 
         let was_connected = agent.is_connected();
         tokio::select! {
-            _ = edits.next() => {}
+            () = edited.notified() => {}
             () = tokio::time::sleep(options.scan_interval) => {}
             () = agent.wait_until(|| agent.is_connected() && !was_connected) => {}
         }

@@ -13,13 +13,14 @@ use kube::api::{Api, ApiResource, DeleteParams, DynamicObject, ListParams, Preco
 use kube::{Resource, ResourceExt};
 use serde_json::{Value as Json, json};
 use slipway_agent::kubernetes::{explain, has_code};
+use slipway_agent::watch::notify_of;
 use slipway_agent::{Agent, Subject, decision, sleep_until};
 use slipway_core::canary::{
     NAME_LABEL, OWNER_LABEL, OWNER_VALUE, SELECTOR_ANNOTATIONS, daemon_set, drift, is_canary_pod, is_stuck,
 };
 use slipway_core::spec::{CanarySpec, Kind};
 use slipway_core::time::{Timestamp, Wake, after};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::Problems;
 
@@ -71,10 +72,23 @@ pub async fn keep(agent: &Agent, own_image: Option<&str>, problems: watch::Sende
         agent.kube.watch(Api::<DaemonSet>::all(client.clone()), labelled, "daemonsets").map(drop);
     let namespaces =
         agent.kube.watch(Api::<Namespace>::all(client), Default::default(), "namespaces").map(drop);
-    let mut events = futures::stream::select(daemon_sets, namespaces).boxed().ready_chunks(1000);
+    let edited = Notify::new();
+    tokio::select! {
+        never = notify_of(futures::stream::select(daemon_sets, namespaces), &edited) => never,
+        never = keep_placed(agent, own_image, problems, &edited) => never,
+    }
+}
+
+async fn keep_placed(
+    agent: &Agent,
+    own_image: Option<&str>,
+    problems: watch::Sender<Problems>,
+    edited: &Notify,
+) -> Infallible {
     let mut replaced = BTreeMap::new();
     loop {
         let now = wanted(agent);
+        replaced.retain(|name, _| now.canaries.contains_key(name));
         let mut found = Problems::new();
         for (name, spec) in &now.canaries {
             let placed = match now.canaries.iter().find(|(_, other)| other.namespace == spec.namespace) {
@@ -107,7 +121,7 @@ pub async fn keep(agent: &Agent, own_image: Option<&str>, problems: watch::Sende
             }
         };
         tokio::select! {
-            _ = events.next() => {}
+            () = edited.notified() => {}
             () = changed => {}
             () = sleep_until(wake) => {}
         }
@@ -205,7 +219,11 @@ async fn replace_stuck(
     let stuck: Vec<_> = wanted.stuck.iter().filter(|((of, _), _)| of == canary).collect();
     let (last, pause) = rounds.entry(canary.to_owned()).or_default();
     let since_last = slipway_core::time::elapsed(*last, Timestamp::now());
-    if stuck.is_empty() || since_last < *pause {
+    if stuck.is_empty()
+        || since_last < *pause
+        || !agent.has_fresh_view()
+        || agent.confirm_lease().await.is_err()
+    {
         return;
     }
     *pause = if since_last > Duration::from_secs(3600) {
@@ -231,6 +249,7 @@ async fn remove_unwanted(agent: &Agent, wanted: &Wanted) -> anyhow::Result<bool>
         .list(&ListParams::default().labels(NAME_LABEL))
         .await
         .map_err(explain)?;
+    let mut is_clean = true;
     for daemon_set in &all {
         let (name, namespace) = (daemon_set.name_any(), daemon_set.namespace().unwrap_or_default());
         let selected =
@@ -240,12 +259,12 @@ async fn remove_unwanted(agent: &Agent, wanted: &Wanted) -> anyhow::Result<bool>
             && wanted.canaries.get(&name).is_none_or(|spec| spec.namespace != namespace)
         {
             agent.confirm_lease().await?;
-            agent
-                .kube
-                .namespaced::<DaemonSet>(&namespace)
-                .delete(&name, &only(daemon_set.uid()))
-                .await
-                .map_err(explain)?;
+            let daemon_sets = agent.kube.namespaced::<DaemonSet>(&namespace);
+            if let Err(error) = daemon_sets.delete(&name, &only(daemon_set.uid())).await {
+                tracing::warn!("cannot remove the DaemonSet {namespace}/{name}: {:#}", explain(error));
+                is_clean = false;
+                continue;
+            }
             agent.record(decision(
                 format!("canary/{name}"),
                 "Removed",
@@ -254,21 +273,21 @@ async fn remove_unwanted(agent: &Agent, wanted: &Wanted) -> anyhow::Result<bool>
         }
     }
     let namespaces = agent.kube.global::<Namespace>();
-    let mut is_clean = true;
     for namespace in namespaces.list(&ListParams::default().labels(MADE_LABEL)).await.map_err(explain)? {
         let name = namespace.name_any();
-        let holds_others = agent.view(|view| {
-            view.cluster
-                .pods
-                .values()
-                .any(|pod| *pod.namespace == *name && !pod.labels.contains_key(NAME_LABEL))
-        });
         let is_wanted =
             wanted.canaries.values().any(|spec| spec.namespace == name) || !wanted.unreadable.is_empty();
-        if !is_wanted && !holds_others && namespace.meta().deletion_timestamp.is_none() {
+        if !is_wanted && namespace.meta().deletion_timestamp.is_none() && !holds_others(agent, &name).await? {
             agent.confirm_lease().await?;
             is_clean &= namespaces.delete(&name, &only(namespace.uid())).await.is_ok();
         }
     }
     Ok(is_clean)
+}
+
+/// Whether the namespace has a pod that is no canary. The index may not have heard of it yet.
+async fn holds_others(agent: &Agent, namespace: &str) -> anyhow::Result<bool> {
+    let others = ListParams::default().labels(&format!("!{NAME_LABEL}"));
+    let found = agent.kube.namespaced::<Pod>(namespace).list_metadata(&others).await.map_err(explain)?;
+    Ok(!found.items.is_empty())
 }

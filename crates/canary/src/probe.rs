@@ -9,6 +9,7 @@ use axum::extract::State;
 use axum::routing::get;
 use axum::{Json, Router};
 use futures::FutureExt;
+use slipway_api::{http, tls};
 use slipway_core::canary::{Report, TargetResult};
 use tokio::net::TcpStream;
 use tokio::sync::Mutex;
@@ -44,6 +45,7 @@ pub async fn serve(options: Options, shutdown: impl Future<Output = ()>) -> anyh
         let is_plain = options.http.iter().all(|url| url.starts_with("http://"));
         if is_plain { builder.tls_certs_only([]) } else { builder }.build()
     };
+    let limit = http::REQUEST_LIMIT.saturating_add(options.timeout);
     let probe = Probe {
         client: (!options.http.is_empty()).then(client).transpose()?,
         options,
@@ -54,7 +56,7 @@ pub async fn serve(options: Options, shutdown: impl Future<Output = ()>) -> anyh
         .fallback(get(answer))
         .with_state(Arc::new(probe));
     tokio::select! {
-        served = axum::serve(listener, routes).into_future() => Ok(served?),
+        never = http::serve(tls::connections(listener), routes, limit) => match never {},
         () = shutdown => Ok(()),
     }
 }

@@ -22,6 +22,7 @@ use crate::probe::fetch;
 use crate::writes::Write;
 use crate::{NodeCounts, Problems};
 
+/// At once, for each Canary.
 const MAX_PROBES: usize = 64;
 const MAX_WRITES: usize = 16;
 const MAX_NAMED_NODES: usize = 200;
@@ -46,8 +47,8 @@ struct Prober<'a> {
     direct: reqwest::Client,
     targets: HashMap<Key, Target>,
     probes: JoinSet<(Key, Option<Name>, Result<(), String>)>,
-    /// First come, first served, so that nodes that hang cannot keep the others from being probed.
-    turns: Arc<Semaphore>,
+    /// By Canary. First come, first served, so that nodes that hang cannot keep the others from being probed.
+    turns: HashMap<String, Arc<Semaphore>>,
     writes: JoinSet<()>,
     /// By node and topic, until when a write to it is taken to be on its way to the index.
     written: HashMap<Name, Timestamp>,
@@ -69,7 +70,7 @@ pub async fn gather(
         direct,
         targets: HashMap::new(),
         probes: JoinSet::new(),
-        turns: Arc::new(Semaphore::new(MAX_PROBES)),
+        turns: HashMap::new(),
         writes: JoinSet::new(),
         written: HashMap::new(),
     };
@@ -114,6 +115,7 @@ impl Prober<'_> {
     fn sweep(&mut self, view: &View<'_>, problems: &Problems, counts: &NodeCounts, wake: &mut Wake) {
         while self.writes.try_join_next().is_some() {}
         self.written.retain(|_, until| !wake.reached(*until, view.now));
+        self.turns.retain(|name, _| view.desired.config.canaries.contains_key(name));
         counts.clear();
         let mut alerts = Vec::new();
         for (name, canary) in &view.desired.config.canaries {
@@ -310,7 +312,11 @@ impl Prober<'_> {
         }
         if target.due.is_some_and(|due| wake.reached(due, now)) {
             target.due = None;
-            let turns = self.turns.clone();
+            let turns = self
+                .turns
+                .entry(key.0.clone())
+                .or_insert_with(|| Arc::new(Semaphore::new(MAX_PROBES)))
+                .clone();
             self.probes.spawn(async move {
                 let _turn = turns.acquire().await;
                 (key, pod, probe.await)

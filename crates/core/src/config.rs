@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value as Json;
 
+use crate::gate::RevisionIndex;
 use crate::schema::{Labels, describe};
 use crate::selector::Selector;
 use crate::spec::{AutoscalerSpec, CanarySpec, CheckSpec, GateSpec, Kind, NodeGroupSpec, Spec};
@@ -51,6 +52,8 @@ pub struct Config {
     pub gates: BTreeMap<String, Object<GateSpec>>,
     pub canaries: BTreeMap<String, Object<CanarySpec>>,
     pub rejected: BTreeMap<(Kind, String), Rejected>,
+    /// Of the revisions that are judged with this config. Without it they are searched one by one.
+    pub revision_index: Option<Arc<RevisionIndex>>,
 }
 
 impl Config {

@@ -19,7 +19,11 @@ pub fn advice_for_outdated_pod(cluster: &Cluster, pod: &Pod) -> Option<String> {
     })
 }
 
-pub fn explain(view: &View<'_>, named: &pb::ExplainPod) -> Result<pb::Answer, Status> {
+pub fn explain(
+    view: &View<'_>,
+    named: &pb::ExplainPod,
+    overdue: &crate::overdue::Overdue,
+) -> Result<pb::Answer, Status> {
     let pod = view.pod(named)?;
     let assessment = view.judge.assess(pod);
     let mut findings: Vec<_> =
@@ -87,7 +91,10 @@ pub fn explain(view: &View<'_>, named: &pb::ExplainPod) -> Result<pb::Answer, St
             )
         }
         (None, Verdict::Held(hold)) => ("Held", format!("The pod is held: {hold}.")),
-        (None, _) => ("Free", "No check holds the pod.".to_owned()),
+        (None, _) => match overdue.cause(pod) {
+            Some(cause) => ("Free", format!("No check holds the pod, but {cause}.")),
+            None => ("Free", "No check holds the pod.".to_owned()),
+        },
     };
     let interval = |name, start, end| pb::Interval { name, start: timestamp(start), end: timestamp(end) };
     let hold = revision.filter(|_| !assessment.required().is_empty()).map(|revision| {

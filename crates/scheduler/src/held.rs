@@ -1,7 +1,6 @@
 //! The leader's sweep over waiting pods: it says why each is held, and removes the gate of those that may start.
 
 use std::cell::LazyCell;
-use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -21,9 +20,10 @@ use tokio::task::JoinSet;
 
 use crate::explain::advice_for_outdated_pod;
 use crate::outlook::Outlooks;
+use crate::overdue::Overdue;
 use crate::release::{record_release, traced};
+use crate::write_queue::WriteQueue;
 
-const MAX_WRITES: usize = 32;
 /// A pod is written to at most this often, unless it changes or may start.
 const REWRITE_PAUSE: Duration = Duration::from_secs(2);
 /// How long pods that are starting may put off the writes to those that have started.
@@ -45,10 +45,11 @@ pub struct Waiting {
 pub struct Sweeper {
     agent: Arc<Agent>,
     reservation_limit: Duration,
-    /// What the last sweep found to write, the most urgent last.
-    queue: Vec<(Arc<Pod>, Write)>,
-    /// Each says whether it succeeded.
-    writes: JoinSet<bool>,
+    /// What the last sweep found to write.
+    queue: WriteQueue<Write>,
+    /// Each ends with its error, if it failed.
+    writes: JoinSet<(Arc<Pod>, Option<String>)>,
+    pub overdue: Overdue,
     has_failed: bool,
     /// Since when pods have been starting without a break.
     starting_since: Option<Timestamp>,
@@ -64,8 +65,9 @@ impl Sweeper {
         Sweeper {
             agent,
             reservation_limit,
-            queue: Vec::new(),
+            queue: WriteQueue::default(),
             writes: JoinSet::new(),
+            overdue: Overdue::default(),
             has_failed: false,
             starting_since: None,
             written: HashMap::new(),
@@ -77,13 +79,19 @@ impl Sweeper {
     /// Works through the queue. Resolves at its end if a write has failed, since no event will call for another.
     pub async fn write(&mut self) {
         loop {
-            while self.writes.len() < MAX_WRITES
-                && let Some((pod, write)) = self.queue.pop()
-            {
+            while let Some((pod, write)) = self.queue.begin_next() {
                 self.start(pod, write);
             }
             match self.writes.join_next().await {
-                Some(succeeded) => self.has_failed |= !succeeded.unwrap_or(false),
+                Some(Ok((pod, error))) => {
+                    self.queue.finish(&pod);
+                    if let Some(error) = error {
+                        tracing::warn!(%pod, "cannot update the pod: {error}");
+                        self.overdue.note_error(&pod, &error);
+                        self.has_failed = true;
+                    }
+                }
+                Some(Err(error)) => std::panic::resume_unwind(error.into_panic()),
                 None if std::mem::take(&mut self.has_failed) => return,
                 None => std::future::pending().await,
             }
@@ -101,7 +109,7 @@ impl Sweeper {
         self.outlooks.drop_expired();
         let earlier = std::mem::take(&mut self.announced);
         let board = LazyCell::new(|| Board::new(view.cluster));
-        let (mut waiting, mut writes, mut are_starting) = (Waiting::default(), Vec::new(), false);
+        let (mut waiting, mut writes, mut starting) = (Waiting::default(), Vec::new(), Vec::new());
         for pod in view.cluster.pods.values().filter(|pod| pod.deleted.is_none()) {
             let is_gated = pod.is_gated();
             let (says_held, has_reservation) = (
@@ -127,7 +135,9 @@ impl Sweeper {
                 if assessment.verdict == Verdict::Passed {
                     record_release(&self.agent, &view.judge, pod, &assessment);
                 }
-                are_starting |= !pod.unschedulable;
+                if is_gated || (!pod.unschedulable && pod.scheduling_gates.is_empty()) {
+                    starting.push(pod);
+                }
                 // A pod that is about to be bound is left alone: a write would make that bind conflict.
                 writes.extend(if is_gated {
                     Some((pod, Write::Ungate))
@@ -153,14 +163,16 @@ impl Sweeper {
                     .then_some((pod, Write::Status { condition, drop_reservation })),
             );
         }
+        let alert = self.overdue.update(&starting, view.now, wake);
+        self.agent.set_alerts("overdue", Vec::from_iter(alert));
         // Letting pods go comes first. The others' conditions are brought up to date a little later.
-        self.starting_since = are_starting.then(|| self.starting_since.unwrap_or(view.now));
+        self.starting_since = (!starting.is_empty()).then(|| self.starting_since.unwrap_or(view.now));
         let is_rushed = self.starting_since.is_some_and(|since| !wake.reached(after(since, RUSH), view.now));
         writes.retain(|(pod, write)| {
             (!is_rushed || pod.node.is_none()) && self.is_due(pod, write, view.now, wake)
         });
-        writes.sort_by_key(|(pod, write)| (matches!(write, Write::Ungate), Reverse(pod.created)));
-        self.queue = writes.into_iter().map(|(pod, write)| (pod.clone(), write)).collect();
+        writes.sort_by_key(|(pod, write)| (!matches!(write, Write::Ungate), pod.created));
+        self.queue.replace(writes.into_iter().map(|(pod, write)| (pod.clone(), write)));
         waiting
     }
 
@@ -210,10 +222,11 @@ impl Sweeper {
 
     fn is_due(&self, pod: &Pod, write: &Write, now: Timestamp, wake: &mut Wake) -> bool {
         let only_rewords = matches!(write, Write::Status { condition: Some(new), .. } if pod.checks_condition.as_ref().is_some_and(|old| old.reason == new.reason));
-        let is_recent = self
-            .written
-            .get(&pod.uid)
-            .is_some_and(|(version, _)| only_rewords || *version == pod.resource_version);
+        let is_recent = self.queue.is_in_flight(pod)
+            || self
+                .written
+                .get(&pod.uid)
+                .is_some_and(|(version, _)| only_rewords || *version == pod.resource_version);
         if is_recent {
             wake.at(after(now, REWRITE_PAUSE));
         }
@@ -226,10 +239,9 @@ impl Sweeper {
         self.writes.spawn(async move {
             match apply(&agent, &pod, write).await {
                 Err(error) if !has_code(&error, 404) && !has_code(&error, 409) => {
-                    tracing::warn!(%pod, "cannot update the pod: {:#}", explain(error));
-                    false
+                    (pod, Some(format!("{:#}", explain(error))))
                 }
-                _ => true,
+                _ => (pod, None),
             }
         });
     }

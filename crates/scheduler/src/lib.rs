@@ -9,6 +9,7 @@ mod held;
 mod metrics;
 mod outcomes;
 mod outlook;
+mod overdue;
 mod permit;
 mod preflight;
 mod release;
@@ -16,6 +17,7 @@ mod report;
 mod runs;
 mod surveys;
 mod webhook;
+mod write_queue;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -25,6 +27,7 @@ use anyhow::{Context, bail};
 use prometheus_client::registry::Registry;
 use slipway_agent::index::Table;
 use slipway_agent::{Agent, Request, rest_after, sleep_until};
+use slipway_api::http;
 use slipway_api::pb::{self, agent_request, question::Question};
 use slipway_api::tls::{self, KeyFiles};
 use slipway_core::gate::Assessor;
@@ -67,14 +70,14 @@ pub fn start(
             Arc::new(permit::Permits::new(agent.clone(), options.bind_timeout, options.reservation_limit));
         let extender = async {
             let Some(address) = options.extender else { return std::future::pending().await };
-            axum::serve(listen(address).await?, extender::routes(permits.clone()))
-                .await
-                .context("the extender failed")
+            let connections = tls::connections(listen(address).await?);
+            let limit = options.bind_timeout.saturating_add(http::REQUEST_LIMIT);
+            match http::serve(connections, extender::routes(permits.clone()), limit).await {}
         };
         let webhook = async {
             let Some((address, acceptor)) = acceptor else { return std::future::pending().await };
-            let listener = webhook::Listener::new(listen(address).await?, acceptor)?;
-            axum::serve(listener, webhook::routes(agent.clone())).await.context("the webhook failed")
+            let connections = tls::secured(listen(address).await?, acceptor);
+            match http::serve(connections, webhook::routes(agent.clone()), http::REQUEST_LIMIT).await {}
         };
         tokio::select! {
             result = agent.run(Table::ALL, &ready, || lead(&agent, &metrics, options.reservation_limit)) => result,
@@ -118,17 +121,17 @@ async fn lead(agent: &Arc<Agent>, metrics: &Metrics, reservation_limit: Duration
             _ = async { rest.await; changes.changed().await } => {}
             () = sleep_until(wake) => {}
             () = held.write() => {}
-            request = agent.request() => answer(agent, request, &mut preflights),
+            request = agent.request() => answer(agent, request, &mut preflights, &held.overdue),
         }
     }
 }
 
-fn answer(agent: &Agent, request: Request, preflights: &mut Preflights) {
+fn answer(agent: &Agent, request: Request, preflights: &mut Preflights, overdue: &overdue::Overdue) {
     match &request.body {
         Some(agent_request::Request::Question(pb::Question {
             question: Some(Question::ExplainPod(pod)),
         })) => {
-            let answer = agent.view(|view| explain::explain(view, pod));
+            let answer = agent.view(|view| explain::explain(view, pod, overdue));
             request.reply(answer);
         }
         Some(agent_request::Request::Preflight(preflight)) => {

@@ -33,14 +33,21 @@ impl Outcomes {
         if before == self.generation {
             return;
         }
-        self.known.retain(|id, _| view.desired.revisions.contains_key(id));
-        for revision in view.desired.revisions.values() {
+        let revisions = &view.desired.revisions;
+        let changed = before.and_then(|generation| view.desired.changed_revisions(generation));
+        let changed = changed.unwrap_or_else(|| {
+            self.known.retain(|id, _| revisions.contains_key(id));
+            revisions.keys().map(String::as_str).collect()
+        });
+        for id in changed {
+            let Some(revision) = revisions.get(id) else {
+                self.known.remove(id);
+                continue;
+            };
             let now = outcome(revision);
-            if self.known.get(&revision.id) != Some(&now) {
-                self.known.insert(revision.id.clone(), now);
-                now.filter(|_| before.is_some())
-                    .into_iter()
-                    .for_each(|outcome| report(revision, outcome, metrics));
+            let is_news = self.known.insert(id.to_owned(), now) != Some(now) && before.is_some();
+            if is_news && let Some(outcome) = now {
+                report(revision, outcome, metrics);
             }
         }
     }

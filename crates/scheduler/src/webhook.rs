@@ -1,7 +1,6 @@
 //! The admission webhook. It adds the scheduling gate to new pods, and objects to updates that would get
 //! round a hold or turn one into an outage. It answers from memory: no writes, no server.
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,8 +8,6 @@ use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::post;
 use axum::{Json, Router};
 use base64::Engine;
-use futures::StreamExt;
-use futures::stream::BoxStream;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use slipway_agent::Agent;
@@ -18,40 +15,12 @@ use slipway_agent::wire::{self, Interner, Wire};
 use slipway_core::cluster::Pod;
 use slipway_core::gate::{Blueprint, GATE, Hold, Objection, UnreadOwner, Update, lineage, pods_stopped};
 use slipway_core::text::{printable, shorten};
-use tokio::net::{TcpListener, TcpStream};
-use tokio_rustls::TlsAcceptor;
-use tokio_rustls::server::TlsStream;
 
 /// A controller makes its first pod moments after it is made itself, often before our index has it.
 const OWNER_WAIT: Duration = Duration::from_secs(1);
 /// An API server may cut a longer one.
 const MAX_WARNING_CHARS: usize = 256;
 const UNSYNCED: &str = "the agent has no config or no view of the cluster yet";
-
-pub struct Listener(BoxStream<'static, TlsStream<TcpStream>>, SocketAddr);
-
-impl Listener {
-    pub fn new(listener: TcpListener, acceptor: TlsAcceptor) -> std::io::Result<Listener> {
-        let address = listener.local_addr()?;
-        Ok(Listener(slipway_api::tls::secured(listener, acceptor).boxed(), address))
-    }
-}
-
-impl axum::serve::Listener for Listener {
-    type Io = TlsStream<TcpStream>;
-    type Addr = SocketAddr;
-
-    async fn accept(&mut self) -> (Self::Io, SocketAddr) {
-        match self.0.next().await {
-            Some(stream) => (stream, self.1),
-            None => std::future::pending().await,
-        }
-    }
-
-    fn local_addr(&self) -> std::io::Result<SocketAddr> {
-        Ok(self.1)
-    }
-}
 
 pub fn routes(agent: Arc<Agent>) -> Router {
     Router::new().route("/mutate", post(mutate)).layer(DefaultBodyLimit::max(8 << 20)).with_state(agent)

@@ -68,6 +68,12 @@ impl From<sqlx::Error> for Error {
             sqlx::Error::Database(_) if matches!(state.as_str(), "22021" | "22P05") => {
                 return Error::new(Code::InvalidArgument, "text may not hold a NUL character");
             }
+            sqlx::Error::Database(_) if state == "55P03" => {
+                let message = "another transaction has held a lock in the database for 15s; \
+                    look for it in pg_stat_activity";
+                tracing::warn!("{message}");
+                return Error::new(Code::Unavailable, message);
+            }
             // Other than a missing table, which a database being restored has for a while.
             sqlx::Error::Database(_) => {
                 state != "42P01" && ["22", "23", "42", "54"].iter().any(|class| state.starts_with(class))

@@ -36,6 +36,8 @@ async fn sweep(app: &App, retention: Retention) -> Result<()> {
         timely(store.prune_agents()).await,
         timely(store.prune_early_verdicts(retention.runs)).await,
         timely(store.prune_revisions(retention.runs)).await,
+        timely(store.prune_history()).await,
+        timely(store.prune_tokens()).await,
     ];
     results.into_iter().collect()
 }

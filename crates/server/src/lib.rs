@@ -135,6 +135,10 @@ pub fn start_with_connections(
     })
 }
 
+const MAX_CALLS_PER_CONNECTION: u32 = 1000;
+/// A handler has a shorter limit. This one also covers a request that never arrives whole.
+const FIRST_ANSWER_LIMIT: Duration = Duration::from_secs(28);
+
 fn router(app: &Arc<App>) -> anyhow::Result<tonic::transport::server::Router> {
     let reflection = || {
         tonic_reflection::server::Builder::configure()
@@ -151,6 +155,8 @@ fn router(app: &Arc<App>) -> anyhow::Result<tonic::transport::server::Router> {
     Ok(tonic::transport::Server::builder()
         .http2_keepalive_interval(Some(KEEP_ALIVE))
         .http2_keepalive_timeout(Some(KEEP_ALIVE))
+        .max_concurrent_streams(MAX_CALLS_PER_CONNECTION)
+        .timeout(FIRST_ANSWER_LIMIT)
         .add_service(reflection().build_v1()?)
         .add_service(reflection().build_v1alpha()?)
         .add_service(service!(config_service_server::ConfigServiceServer))

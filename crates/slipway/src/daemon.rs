@@ -13,6 +13,7 @@ use prometheus_client::registry::Registry;
 use slipway_agent::Agent;
 use slipway_api::pb::AgentType;
 use slipway_api::tls::KeyFiles;
+use slipway_api::{http, tls};
 use slipway_core::gate::Scope;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -94,10 +95,11 @@ impl Process {
             .route("/readyz", get(readiness))
             .route("/healthz", get(|| async { "ok\n" }));
         // A task of its own, so that a long plan does not fail the liveness probe.
-        let endpoint = AbortOnDropHandle::new(tokio::spawn(axum::serve(listener, routes).into_future()));
+        let serve = http::serve(tls::connections(listener), routes, http::REQUEST_LIMIT);
+        let endpoint = AbortOnDropHandle::new(tokio::spawn(serve));
         tokio::select! {
             result = work => result,
-            served = endpoint => served?.context("the metrics endpoint failed"),
+            Err(error) = endpoint => Err(error).context("the metrics endpoint failed"),
         }
     }
 

@@ -49,6 +49,9 @@ impl Failure {
     }
 
     pub fn of(client: &Client, status: &Status) -> Failure {
+        if status.code() == Code::Unimplemented && status.message().is_empty() {
+            return Failure::new(Exit::Other, "the server is too old for this; upgrade it first");
+        }
         let exit = match status.code() {
             _ if is_unreachable(status) => Exit::Unreachable,
             Code::InvalidArgument | Code::OutOfRange => Exit::Invalid,

@@ -174,6 +174,9 @@ impl Drain {
         self.remaining(pods.clone(), record)?;
         let asks = |pod: &Pod| pod.annotation(EVICT_DAEMON) == Some("true");
         pods.retain(|(pod, fate)| *fate == Fate::Daemon && (!record.reason.expects_empty() || asks(pod)));
+        if !pods.is_empty() {
+            self.agent.confirm_lease().await?;
+        }
         let results = futures::future::join_all(pods.iter().map(|(pod, _)| self.evict(pod))).await;
         let evicted: Vec<_> = pods
             .into_iter()

@@ -27,6 +27,9 @@ impl Drain {
     pub(super) async fn mark(&self, record: &mut Record) -> anyhow::Result<()> {
         self.edit(|live| {
             ensure!(live.taint(DRAINING).is_none(), "another autoscaler has marked the node");
+            if let Some(annotation) = node_protection(live) {
+                bail!("the node is protected by {annotation}");
+            }
             record.added_label = live.label(LOAD_BALANCER_LABEL).is_none();
             record.since = Timestamp::now();
             Ok(NodeEdit {

@@ -7,7 +7,7 @@ mod terminate;
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use slipway_agent::Agent;
 use slipway_api::trace::Span;
@@ -20,6 +20,8 @@ use tokio::sync::watch;
 use crate::cloud::{Access, Look};
 
 const RETRY: Duration = Duration::from_secs(1);
+const TIDYING_PATIENCE: Duration = Duration::from_secs(10);
+const ALERTS: &str = "drains";
 
 pub struct Drain {
     pub agent: Arc<Agent>,
@@ -76,20 +78,28 @@ impl Drain {
             };
         };
         let (Ok(ending) | Err(ending)) = self.steps(&mut record, is_resumed).await;
+        self.tidy_up(&ending).await;
+        Outcome { span: self.span, node: self.node, record: Some(record), ending }
+    }
+
+    /// Deletes the Node or lifts the drain's marks, and alerts for as long as that keeps failing.
+    async fn tidy_up(&self, ending: &Ending) {
+        let (subject, began) = (format!("node/{}", self.node.name), Instant::now());
         loop {
-            let tidied = if matches!(ending, Ending::Removed(_)) {
-                self.delete_node().await
-            } else {
-                self.unmark().await
+            let tidied = match ending {
+                Ending::Removed(_) => self.delete_node().await,
+                Ending::CalledOff(_) | Ending::Failed(_) => self.unmark().await,
             };
-            match tidied {
-                Ok(()) => return Outcome { span: self.span, node: self.node, record: Some(record), ending },
-                Err(error) => {
-                    tracing::warn!(node = %self.node.name, "cannot finish the drain yet: {error:#}")
-                }
+            let Err(error) = tidied else { break };
+            let message = format!("its drain cannot be finished yet: {error:#}");
+            if began.elapsed() >= TIDYING_PATIENCE {
+                self.agent.set_alert(ALERTS, &subject, Some(message));
+            } else {
+                tracing::warn!(subject, "{message}");
             }
             tokio::time::sleep(RETRY).await;
         }
+        self.agent.set_alert(ALERTS, &subject, None);
     }
 
     async fn steps(&mut self, record: &mut Record, is_resumed: bool) -> Result<Ending, Ending> {

@@ -73,7 +73,8 @@ impl Judge<'_> {
         };
         let running = self.running_pods(workload);
         let mut earlier_sets = self.replica_sets_with_template(workload);
-        let has_run = |uid: &Name| self.revisions.values().any(|revision| revision.has_run_under(uid));
+        let same_images = self.revisions_with_images(&assessment.lineage.identity, &assessment.template);
+        let has_run = |uid: &Name| same_images.iter().any(|revision| revision.has_run_under(uid));
         let returns_to_a_release = assessment.lineage.mutable_version && earlier_sets.any(has_run);
         if running == 0 || returns_to_a_release {
             return None;

@@ -35,12 +35,7 @@ impl Judge<'_> {
         template: &str,
         own: Option<&Revision>,
     ) -> Option<&Revision> {
-        let ours = &lineage.identity;
-        let same_images = self.revisions.values().map(|revision| &**revision).filter(|revision| {
-            let theirs = &revision.identity;
-            (&theirs.namespace, &theirs.workload, &theirs.images, revision.template.as_str())
-                == (&ours.namespace, &ours.workload, &ours.images, template)
-        });
+        let same_images = self.revisions_with_images(&lineage.identity, template).into_iter();
         if pod.node.is_some() {
             return same_images.max_by_key(|revision| (revision.released_at, revision.created_at));
         }

@@ -95,7 +95,7 @@ impl FromStr for ImageName {
             return Ok(ImageName(name));
         }
         Err(format!(
-            "{} does not name an image; write it as the pod does, like registry/web:1.4 or registry/web@sha256:...",
+            "{} does not name an image; write it with its tag (latest, if the pod gives none) or digest, like registry/web:1.4 or registry/web@sha256:...",
             quote(text)
         ))
     }

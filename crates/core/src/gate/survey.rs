@@ -383,7 +383,7 @@ impl<'a> Surveyor<'a> {
     }
 
     fn note_absent_owners(&mut self) {
-        for revision in self.judge.revisions.values() {
+        for revision in self.judge.revisions_with_pods() {
             for (name, _) in revision.owners.iter().filter(|(_, owner)| owner.is_present) {
                 let usage = self.survey.usage.entry(revision.id.clone()).or_insert_with(|| {
                     let (cluster, identity) = (&self.judge.scope.cluster, revision.identity.clone());

@@ -263,9 +263,13 @@ impl Stage {
     }
 
     pub fn judge<T>(&self, with: impl FnOnce(Judge<'_>) -> T) -> T {
+        let mut index = slipway_core::gate::RevisionIndex::default();
+        for revision in self.revisions.values() {
+            index.insert(revision);
+        }
         with(Judge {
             scope: &Scope::default(),
-            config: &self.config,
+            config: &Config { revision_index: Some(Arc::new(index)), ..self.config.clone() },
             revisions: &self.revisions,
             canaries: &BTreeMap::new(),
             cluster: &self.cluster,

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use futures::StreamExt;
 use k8s_openapi::api::batch::v1::{Job, JobSpec};
 use k8s_openapi::api::core::v1::{Container, EnvVar, Event, Pod, PodTemplateSpec};
-use kube::api::{Api, DeleteParams, ListParams, ObjectMeta};
+use kube::ResourceExt;
+use kube::api::{Api, DeleteParams, ListParams, ObjectMeta, Preconditions};
 use serde_json::json;
 use slipway_agent::Agent;
 use slipway_agent::kubernetes::{explain, has_code};
@@ -162,10 +163,18 @@ pub async fn run(agent: &Agent, check: &JobCheck, attempt: &Attempt<'_>) -> Resu
             ended = tokio::time::timeout(elapsed(Timestamp::now(), deadline), wait) => ended,
             why = refusal_of_pod(agent, namespace, &job) => {
                 // The Job controller would go on trying, and might run it after the attempt has ended.
-                jobs.delete(&name, &DeleteParams::background()).await.ok();
+                delete(&jobs, &job).await;
                 return Err(format!("the pod of the Job {namespace}/{name} was refused: {why}"));
             }
         },
+    };
+    let ended = match ended {
+        // The watch may have been silent when it ended.
+        Err(overdue) => match read_live(&jobs, &name).await {
+            Some(live) => ending(&live).map(Some).ok_or(overdue),
+            None => Ok(None),
+        },
+        in_time => in_time,
     };
     Ok(match ended {
         Ok(Some((true, _))) => Outcome::of(true, format!("the Job {namespace}/{name} completed")),
@@ -179,7 +188,7 @@ pub async fn run(agent: &Agent, check: &JobCheck, attempt: &Attempt<'_>) -> Resu
         Ok(None) => Outcome::error(format!("the Job {namespace}/{name} was deleted before it ended")),
         Err(_) => {
             let (has_started, report) = pod_report(agent, namespace, &name).await;
-            jobs.delete(&name, &DeleteParams::background()).await.ok();
+            delete(&jobs, &job).await;
             let (state, what) = if has_started {
                 (RunState::TimedOut, "did not end")
             } else {
@@ -196,11 +205,30 @@ pub async fn run(agent: &Agent, check: &JobCheck, attempt: &Attempt<'_>) -> Resu
     })
 }
 
+/// Tries until the API server answers. The run's own deadline ends the wait.
+async fn read_live(jobs: &Api<Job>, name: &str) -> Option<Job> {
+    loop {
+        match jobs.get_opt(name).await {
+            Ok(found) => return found,
+            Err(error) => tracing::warn!(job = name, "cannot read the Job: {:#}", explain(error)),
+        }
+        tokio::time::sleep(RETRY).await;
+    }
+}
+
+/// One that is left behind ends by its own deadline.
+async fn delete(jobs: &Api<Job>, job: &Job) {
+    let preconditions = Some(Preconditions { uid: job.uid(), resource_version: None });
+    jobs.delete(&job.name_any(), &DeleteParams { preconditions, ..DeleteParams::background() }).await.ok();
+}
+
 /// Resolves only if admission refuses the Job's pod. Nothing but an Event of the Job controller says so.
 async fn refusal_of_pod(agent: &Agent, namespace: &str, job: &Job) -> String {
     let events = agent.kube.namespaced::<Event>(namespace);
     let uid = job.metadata.uid.as_deref().unwrap_or_default();
     let of_job = ListParams::default().fields(&format!("involvedObject.uid={uid}"));
+    let pods = agent.kube.namespaced::<Pod>(namespace);
+    let pods_of_job = ListParams::default().labels(&format!("batch.kubernetes.io/controller-uid={uid}"));
     let has_pod = || {
         let is_ours =
             |pod: &slipway_core::cluster::Pod| pod.owner.as_ref().is_some_and(|owner| &*owner.uid == uid);
@@ -215,7 +243,7 @@ async fn refusal_of_pod(agent: &Agent, namespace: &str, job: &Job) -> String {
         let failures =
             listed.into_iter().flatten().filter(|event| event.reason.as_deref() == Some("FailedCreate"));
         if let Some(message) = failures.filter_map(|event| event.message).find(|message| is_refusal(message))
-            && !has_pod()
+            && pods.list_metadata(&pods_of_job).await.is_ok_and(|live| live.items.is_empty())
         {
             return shorten(message.trim_start_matches("Error creating: "), LOG_TAIL_CHARS);
         }

@@ -37,10 +37,14 @@ impl Checker {
 
     /// Waits for the right to make an attempt. `None` for a check that makes no call from the agent.
     pub async fn slot(&self, check: &str, spec: &CheckSpec, revision: &Revision) -> Option<Slot> {
-        if spec.http.is_none() && spec.prometheus.is_none() && spec.grpc.is_none() {
+        let share = if spec.job.is_some() {
+            slots::JOB_SHARE
+        } else if spec.http.is_some() || spec.prometheus.is_some() || spec.grpc.is_some() {
+            slots::CALL_SHARE
+        } else {
             return None;
-        }
-        Some(self.slots.take(check, &revision.identity.namespace).await)
+        };
+        Some(self.slots.take(check, &revision.identity.namespace, share).await)
     }
 
     pub async fn attempt(&self, attempt: &Attempt<'_>) -> Outcome {

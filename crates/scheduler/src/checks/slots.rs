@@ -7,7 +7,9 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Calls in flight at once for one Check in one namespace.
-const SHARE: usize = 16;
+pub const CALL_SHARE: usize = 16;
+/// A Job may run for a long time, and costs the agent only a watch.
+pub const JOB_SHARE: usize = 200;
 /// And over all, since each is a socket.
 const MAX_CALLS: usize = 2048;
 
@@ -29,19 +31,19 @@ impl Default for Slots {
 }
 
 impl Slots {
-    pub async fn take(&self, check: &str, namespace: &str) -> Slot {
-        let of_share = self.share(check, namespace).acquire_owned().await.ok();
+    pub async fn take(&self, check: &str, namespace: &str, share: usize) -> Slot {
+        let of_share = self.share(check, namespace, share).acquire_owned().await.ok();
         Slot { _permits: [of_share, self.all.clone().acquire_owned().await.ok()] }
     }
 
-    fn share(&self, check: &str, namespace: &str) -> Arc<Semaphore> {
+    fn share(&self, check: &str, namespace: &str, size: usize) -> Arc<Semaphore> {
         let mut shares = self.shares.lock();
         let key = (check.to_owned(), namespace.to_owned());
         if let Some(share) = shares.get(&key).and_then(Weak::upgrade) {
             return share;
         }
         shares.retain(|_, share| share.strong_count() > 0);
-        let share = Arc::new(Semaphore::new(SHARE));
+        let share = Arc::new(Semaphore::new(size));
         shares.insert(key, Arc::downgrade(&share));
         share
     }
@@ -56,11 +58,12 @@ mod tests {
     #[test]
     fn a_check_that_uses_up_its_share_leaves_other_checks_and_namespaces_theirs() {
         let slots = Slots::default();
-        let taken: Vec<Slot> = (0..100).filter_map(|_| slots.take("hangs", "a").now_or_never()).collect();
-        assert_eq!(taken.len(), SHARE);
-        assert!(slots.take("healthy", "a").now_or_never().is_some());
-        assert!(slots.take("hangs", "b").now_or_never().is_some());
+        let taken: Vec<Slot> =
+            (0..100).filter_map(|_| slots.take("hangs", "a", CALL_SHARE).now_or_never()).collect();
+        assert_eq!(taken.len(), CALL_SHARE);
+        assert!(slots.take("healthy", "a", CALL_SHARE).now_or_never().is_some());
+        assert!(slots.take("hangs", "b", CALL_SHARE).now_or_never().is_some());
         drop(taken);
-        assert!(slots.take("hangs", "a").now_or_never().is_some());
+        assert!(slots.take("hangs", "a", CALL_SHARE).now_or_never().is_some());
     }
 }

@@ -3,9 +3,11 @@
 
 mod cursor;
 mod hub;
+mod interest;
 mod listener;
 mod subscriber;
 
 pub use hub::Hub;
+pub use interest::Interest;
 pub use listener::listen;
 pub use subscriber::{Item, subscribe};

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use futures::Stream;
 use prost::Message;
 use slipway_api::convert::timestamp;
-use slipway_api::pb::{self, change::Change};
+use slipway_api::pb;
 use tokio::sync::watch;
 
-use super::cursor;
 use super::hub::{Recent, Topic};
+use super::{Interest, cursor};
 use crate::App;
 use crate::error::{Error, Result};
 use crate::store::{Commit, Continuation, Position, Snapshot, timely};
@@ -31,7 +31,7 @@ enum Batch {
 struct Subscriber {
     app: Arc<App>,
     cluster: String,
-    with_revisions: bool,
+    interest: Interest,
     topic: Arc<Topic>,
     recent: watch::Receiver<Recent>,
     /// The end of what has been queued. `None` asks for a snapshot.
@@ -49,7 +49,7 @@ pub fn subscribe(
     app: Arc<App>,
     cluster: String,
     from: &str,
-    with_revisions: bool,
+    interest: Interest,
 ) -> Result<impl Stream<Item = Result<Item>> + use<>> {
     let position = match from {
         "" => None,
@@ -64,7 +64,7 @@ pub fn subscribe(
     let subscriber = Subscriber {
         app,
         cluster,
-        with_revisions,
+        interest,
         topic,
         recent,
         position,
@@ -91,7 +91,7 @@ impl Subscriber {
                 return Ok(Item::Update(part));
             }
             let Some(position) = self.position else {
-                let snapshot = timely(self.topic.snapshot(&self.app.store, &self.cluster)).await?;
+                let snapshot = timely(self.snapshot()).await?;
                 (self.position, self.verified, self.foreign) = (Some(snapshot.head.position), true, false);
                 self.queue.push_back(Batch::Snapshot(snapshot));
                 continue;
@@ -129,6 +129,16 @@ impl Subscriber {
         }
     }
 
+    /// Only a stream that wants everything pays for the whole history.
+    async fn snapshot(&self) -> Result<Arc<Snapshot>> {
+        let (store, cluster) = (&self.app.store, &self.cluster);
+        match &self.interest {
+            Interest::Everything => self.topic.snapshot(store, cluster).await,
+            Interest::Specs => store.snapshot_of_specs(cluster).await.map(Arc::new),
+            Interest::Revisions(wanted) => store.snapshot_of_revisions(cluster, wanted).await.map(Arc::new),
+        }
+    }
+
     async fn wait(&mut self) {
         // The topic is held, so the sender cannot have gone.
         self.recent.changed().await.ok();
@@ -156,8 +166,7 @@ impl Subscriber {
         let mut bytes = 0;
         while let Some(change) = changes.get(self.sent).filter(|_| bytes < PART_BYTES) {
             self.sent += 1;
-            let is_resource = matches!(change.change, Some(Change::Resource(_) | Change::DeletedResource(_)));
-            if is_resource || self.with_revisions {
+            if change.change.as_ref().is_some_and(|change| self.interest.covers(change)) {
                 bytes += change.encoded_len();
                 part.changes.push(change.clone());
             }

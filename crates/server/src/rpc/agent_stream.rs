@@ -16,7 +16,7 @@ use super::{Replies, while_allowed};
 use crate::App;
 use crate::access::Caller;
 use crate::error::{Error, Result};
-use crate::feed::{self, Item};
+use crate::feed::{self, Interest, Item};
 use crate::store::{Presence, timely};
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
@@ -45,8 +45,9 @@ pub async fn connect(
         return Err(Error::field("hello", "the stream must open with a hello"));
     };
     let origin = origin(&caller, hello.origin)?;
-    let needs_revisions = origin.r#type() != pb::AgentType::Canary;
-    let items = feed::subscribe(app.clone(), origin.cluster.clone(), &hello.cursor, needs_revisions)?;
+    let interest =
+        if origin.r#type() == pb::AgentType::Canary { Interest::Specs } else { Interest::Everything };
+    let items = feed::subscribe(app.clone(), origin.cluster.clone(), &hello.cursor, interest)?;
 
     let mut writer = app.store.write(&origin.cluster).await?;
     writer.bind(&origin.cluster, &origin.cluster_uid).await?;

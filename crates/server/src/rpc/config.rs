@@ -13,7 +13,7 @@ use super::{Replies, while_allowed};
 use crate::App;
 use crate::access::Caller;
 use crate::error::{Error, Result};
-use crate::feed::{self, Item};
+use crate::feed::{self, Interest, Item};
 use crate::page::Page;
 use crate::store::ResourceRow;
 
@@ -99,8 +99,8 @@ pub async fn watch(
     caller: Caller,
     request: pb::WatchRequest,
 ) -> Result<Replies<pb::WatchResponse>> {
-    let items =
-        feed::subscribe(app.clone(), caller.cluster(&request.cluster)?, &request.cursor, request.revisions)?;
+    let cluster = caller.cluster(&request.cluster)?;
+    let items = feed::subscribe(app.clone(), cluster, &request.cursor, Interest::of(&request)?)?;
     let responses = items.map(|item| match item? {
         Item::Update(update) => Ok(pb::WatchResponse { update: Some(update) }),
         Item::StoreChanged => Err(Error::new(

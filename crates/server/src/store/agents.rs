@@ -72,7 +72,7 @@ impl Store {
         .bind(presence.state.leader)
         .bind(presence.store_changed)
         .bind(presence.state.encode_to_vec())
-        .execute(self.pool()?)
+        .execute(&self.pool()?)
         .await?;
         Ok(updated.rows_affected() > 0)
     }
@@ -95,7 +95,7 @@ impl Store {
         .bind(after_type)
         .bind(after_instance)
         .bind(page.limit())
-        .fetch_all(self.pool()?)
+        .fetch_all(&self.pool()?)
         .await?;
         let agent = |row: Row| {
             let state = pb::AgentState::decode(row.state.as_slice())?;
@@ -129,15 +129,15 @@ impl Store {
         ));
         let post =
             post.bind(cluster).bind(word("AgentType", agent_type.into())).bind(request.encode_to_vec());
-        Ok(post.fetch_optional(self.pool()?).await?)
+        Ok(post.fetch_optional(&self.pool()?).await?)
     }
 
     /// The reply, if it has come. While the request is unsent, its stream is nudged again.
     pub async fn poll_reply(&self, id: i64, stream: i64) -> Result<Option<pb::Reply>> {
         let poll = sqlx::query_as("SELECT sent, reply FROM agent_requests WHERE id = $1");
-        let (sent, reply): (bool, Option<Vec<u8>>) = poll.bind(id).fetch_one(self.pool()?).await?;
+        let (sent, reply): (bool, Option<Vec<u8>>) = poll.bind(id).fetch_one(&self.pool()?).await?;
         if !sent {
-            Notice::Request(stream).send(self.pool()?).await?;
+            Notice::Request(stream).send(&self.pool()?).await?;
         }
         Ok(reply.map(|bytes| pb::Reply::decode(bytes.as_slice())).transpose()?)
     }
@@ -147,7 +147,7 @@ impl Store {
         let take = sqlx::query_as(
             "UPDATE agent_requests SET sent = true WHERE stream = $1 AND NOT sent AND created_at > now() - interval '10 seconds' RETURNING id, request",
         );
-        let rows: Vec<(i64, Vec<u8>)> = take.bind(stream).fetch_all(self.pool()?).await?;
+        let rows: Vec<(i64, Vec<u8>)> = take.bind(stream).fetch_all(&self.pool()?).await?;
         rows.iter()
             .map(|(id, bytes)| {
                 Ok(pb::AgentRequest { id: id.unsigned_abs(), ..Message::decode(bytes.as_slice())? })
@@ -160,7 +160,7 @@ impl Store {
         post.bind(reply.id.cast_signed())
             .bind(stream)
             .bind(reply.encode_to_vec())
-            .execute(self.pool()?)
+            .execute(&self.pool()?)
             .await?;
         Ok(())
     }
@@ -168,14 +168,14 @@ impl Store {
     /// Forgets old requests, and replicas that have been replaced. The last one of a type stays on show.
     pub async fn prune_agents(&self) -> Result<()> {
         sqlx::query("DELETE FROM agent_requests WHERE created_at < now() - interval '1 minute'")
-            .execute(self.pool()?)
+            .execute(&self.pool()?)
             .await?;
         sqlx::query(
             "DELETE FROM agents gone USING agents later
              WHERE gone.last_seen < now() - interval '10 minutes'
                AND later.cluster = gone.cluster AND later.type = gone.type AND later.last_seen > gone.last_seen",
         )
-        .execute(self.pool()?)
+        .execute(&self.pool()?)
         .await?;
         Ok(())
     }

@@ -75,7 +75,7 @@ impl Store {
         .bind(&filter.namespace)
         .bind(&filter.check)
         .bind(LIMIT)
-        .fetch_all(self.pool()?)
+        .fetch_all(&self.pool()?)
         .await?;
         let early: Vec<early_verdicts::Row> = sqlx::query_as(concat!(
             "SELECT * FROM ",
@@ -86,7 +86,7 @@ impl Store {
         .bind(&filter.namespace)
         .bind(&filter.check)
         .bind(LIMIT)
-        .fetch_all(self.pool()?)
+        .fetch_all(&self.pool()?)
         .await?;
         let early = early.into_iter().filter_map(early_verdicts::Row::verdict);
         Ok(waiting.into_iter().map(Into::into).chain(early.map(Into::into)).collect())

@@ -17,7 +17,7 @@ impl Store {
         .bind(scope)
         .bind(&page.after)
         .bind(page.limit())
-        .fetch_all(self.pool()?)
+        .fetch_all(&self.pool()?)
         .await?;
         let cluster = |(name, uid, revision): (String, String, i64)| {
             (name.clone(), pb::Cluster { name, uid, store_revision: revision.unsigned_abs() })

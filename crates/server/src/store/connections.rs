@@ -1,9 +1,7 @@
 //! Connections to Postgres, which may go silent or end up on a standby at any time.
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
 use sqlx::{Connection, PgConnection, PgPool, Row};
 
@@ -16,9 +14,14 @@ const ACQUIRE_LIMIT: Duration = Duration::from_secs(5);
 const WORK_LIMIT: Duration = Duration::from_secs(35);
 
 /// A frozen replica must not keep a cluster's lock, and a commit must be on disk when acknowledged.
+/// Queries have optional filters, and only a plan for the values at hand can use their indexes.
+/// Compiling such a plan would take longer than running it.
 const SESSION_SETTINGS: &str = "
+    SET plan_cache_mode = force_custom_plan;
+    SET jit = off;
     SET idle_in_transaction_session_timeout = '10s';
     SET statement_timeout = '30s';
+    SET lock_timeout = '15s';
     SET default_transaction_isolation = 'read committed';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
@@ -33,8 +36,7 @@ pub async fn timely<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::time::timeout(WORK_LIMIT, work).await.unwrap_or_else(|_| Err(Error::away()))
 }
 
-/// Connections from before `last_outage` are not tried: each could take `PING_LIMIT` to show itself dead.
-pub(super) fn pool(options: &PgConnectOptions, size: u32, last_outage: Arc<Mutex<Instant>>) -> PgPool {
+pub(super) fn pool(options: &PgConnectOptions, size: u32) -> PgPool {
     PgPoolOptions::new()
         .max_connections(size)
         .acquire_timeout(ACQUIRE_LIMIT)
@@ -42,10 +44,7 @@ pub(super) fn pool(options: &PgConnectOptions, size: u32, last_outage: Arc<Mutex
             Box::pin(async { sqlx::raw_sql(SESSION_SETTINGS).execute(connection).await.map(drop) })
         })
         .test_before_acquire(false)
-        .before_acquire(move |connection, about| {
-            let is_recent = about.age <= last_outage.lock().elapsed();
-            Box::pin(async move { Ok(is_recent && in_time(takes_writes(connection)).await?) })
-        })
+        .before_acquire(|connection, _| Box::pin(in_time(takes_writes(connection))))
         // sqlx pings a connection that comes back, and would wait for ever on a silent one.
         .after_release(|connection, _| Box::pin(async { in_time(connection.ping()).await.map(|()| true) }))
         .connect_lazy_with(options.clone())

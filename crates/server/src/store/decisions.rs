@@ -87,7 +87,7 @@ impl Store {
         .bind(page.before()?)
         .bind(page.limit())
 .bind(&filter.trace_id)
-        .fetch_all(self.pool()?)
+        .fetch_all(&self.pool()?)
         .await?;
         let decision = |row: Row| {
             let decision = pb::Decision {
@@ -114,7 +114,7 @@ impl Store {
             "DELETE FROM decisions WHERE id IN (
                  SELECT id FROM decisions WHERE last_at < now() - make_interval(secs => $1) LIMIT 20000 FOR UPDATE SKIP LOCKED)",
         );
-        prune.bind(seconds(keep)).execute(self.pool()?).await?;
+        prune.bind(seconds(keep)).execute(&self.pool()?).await?;
         Ok(())
     }
 }

@@ -62,7 +62,7 @@ impl Store {
             "DELETE FROM early_verdicts WHERE decided_at < now() - make_interval(secs => $1)",
             "DELETE FROM early_image_verdicts WHERE decided_at < now() - make_interval(secs => $1)",
         ] {
-            sqlx::query(statement).bind(seconds(keep)).execute(self.pool()?).await?;
+            sqlx::query(statement).bind(seconds(keep)).execute(&self.pool()?).await?;
         }
         Ok(())
     }

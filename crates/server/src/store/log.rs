@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use prost::Message;
 use slipway_api::pb::{self, change::Change};
+use slipway_core::gate::RevisionFilter;
 use slipway_core::time::Timestamp;
+use sqlx::{Postgres, Transaction};
 
 use super::{SqlTime, Store, enforcements, resources, revisions, seconds};
 use crate::error::Result;
@@ -34,6 +36,17 @@ pub struct Commit {
 pub struct Snapshot {
     pub head: Head,
     pub changes: Vec<pb::Change>,
+}
+
+impl Snapshot {
+    fn new(head: Head, changes: impl Iterator<Item = Change>) -> Snapshot {
+        Snapshot { head, changes: changes.map(|change| pb::Change { change: Some(change) }).collect() }
+    }
+}
+
+pub enum Wanted {
+    Id(String),
+    Named(RevisionFilter),
 }
 
 pub enum Continuation {
@@ -83,14 +96,14 @@ async fn head(executor: impl sqlx::PgExecutor<'_>, cluster: &str) -> Result<Head
 
 impl Store {
     pub async fn head(&self, cluster: &str) -> Result<Head> {
-        head(self.pool()?, cluster).await
+        head(&self.pool()?, cluster).await
     }
 
     /// The mark of each cluster's latest commit.
     pub async fn marks(&self, clusters: &[String]) -> Result<Vec<(String, i64)>> {
         Ok(sqlx::query_as("SELECT name, mark FROM clusters WHERE name = ANY($1)")
             .bind(clusters)
-            .fetch_all(self.pool()?)
+            .fetch_all(&self.pool()?)
             .await?)
     }
 
@@ -107,7 +120,7 @@ impl Store {
         )
         .bind(cluster)
         .bind(position.revision)
-        .fetch_all(self.pool()?)
+        .fetch_all(&self.pool()?)
         .await?;
         let mut rows = rows.into_iter();
         if position != Position::default()
@@ -118,7 +131,7 @@ impl Store {
             let accepted: Option<Option<SqlTime>> =
                 sqlx::query_scalar("SELECT accepted_at FROM clusters WHERE name = $1")
                     .bind(cluster)
-                    .fetch_optional(self.pool()?)
+                    .fetch_optional(&self.pool()?)
                     .await?;
             let is_accepted = accepted.flatten().is_some_and(|accepted| position.time < accepted.to_jiff());
             return Ok(if is_accepted { Continuation::Gone } else { Continuation::Foreign });
@@ -136,17 +149,39 @@ impl Store {
         Ok(Continuation::Commits(commits))
     }
 
-    pub async fn snapshot(&self, cluster: &str) -> Result<Snapshot> {
+    /// All that the transaction reads is as of that head.
+    async fn begin_snapshot(&self, cluster: &str) -> Result<(Transaction<'static, Postgres>, Head)> {
         let mut tx = self.pool()?.begin_with("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY").await?;
         let head = head(&mut *tx, cluster).await?;
+        Ok((tx, head))
+    }
+
+    pub async fn snapshot(&self, cluster: &str) -> Result<Snapshot> {
+        let (mut tx, head) = self.begin_snapshot(cluster).await?;
         let resources = resources::all(&mut tx, cluster).await?;
-        let revisions = revisions::all(&mut tx, cluster).await?;
         let enforcements = enforcements::all(&mut tx, cluster).await?;
+        let revisions = revisions::all(&mut tx, cluster).await?;
         tx.commit().await?;
         let resources = resources.iter().map(|row| Change::Resource(row.into()));
-        let changes = resources.chain(revisions.iter().map(|revision| Change::Revision(revision.into())));
-        let changes = changes.chain(enforcements.into_iter().map(Change::Enforcement));
-        Ok(Snapshot { head, changes: changes.map(|change| pb::Change { change: Some(change) }).collect() })
+        let changes = resources.chain(revisions.into_iter().map(Change::Revision));
+        Ok(Snapshot::new(head, changes.chain(enforcements.into_iter().map(Change::Enforcement))))
+    }
+
+    pub async fn snapshot_of_specs(&self, cluster: &str) -> Result<Snapshot> {
+        let (mut tx, head) = self.begin_snapshot(cluster).await?;
+        let resources = resources::all(&mut tx, cluster).await?;
+        tx.commit().await?;
+        Ok(Snapshot::new(head, resources.iter().map(|row| Change::Resource(row.into()))))
+    }
+
+    pub async fn snapshot_of_revisions(&self, cluster: &str, wanted: &Wanted) -> Result<Snapshot> {
+        let (mut tx, head) = self.begin_snapshot(cluster).await?;
+        let revisions = match wanted {
+            Wanted::Id(id) => Vec::from_iter(revisions::by_id(&mut tx, cluster, id).await?),
+            Wanted::Named(name) => revisions::named(&mut tx, cluster, name).await?,
+        };
+        tx.commit().await?;
+        Ok(Snapshot::new(head, revisions.iter().map(|revision| Change::Revision(revision.into()))))
     }
 
     /// Drops old changes, and after a year their marks too. A quiet cluster keeps its last mark.
@@ -157,14 +192,15 @@ impl Store {
                  LIMIT 20000 FOR UPDATE SKIP LOCKED))",
         )
         .bind(seconds(keep))
-        .execute(self.pool()?)
+        .execute(&self.pool()?)
         .await?;
         sqlx::query(
-            "DELETE FROM commits old USING commits next
-             WHERE next.committed_at < now() - interval '1 year'
-               AND old.cluster = next.cluster AND old.store_revision = next.store_revision - 1",
+            "DELETE FROM commits WHERE ctid = ANY(ARRAY(
+                 SELECT old.ctid FROM commits old JOIN commits next
+                     ON old.cluster = next.cluster AND old.store_revision = next.store_revision - 1
+                 WHERE next.committed_at < now() - interval '1 year' ORDER BY next.committed_at LIMIT 20000))",
         )
-        .execute(self.pool()?)
+        .execute(&self.pool()?)
         .await?;
         Ok(())
     }

@@ -9,6 +9,7 @@ mod early_verdicts;
 mod enforcements;
 mod log;
 mod resources;
+mod retention;
 mod revisions;
 mod tokens;
 mod writer;
@@ -16,12 +17,11 @@ mod writer;
 pub use agents::Presence;
 pub use connections::timely;
 pub use early_verdicts::EarlyVerdict;
-pub use log::{Commit, Continuation, Head, Position, Snapshot};
+pub use log::{Commit, Continuation, Head, Position, Snapshot, Wanted};
 pub use resources::Row as ResourceRow;
 pub use writer::Writer;
 
-use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::anyhow;
 use jiff_sqlx::Timestamp as SqlTime;
@@ -39,20 +39,18 @@ const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 /// Covers the wait for another replica's migration. No migration may take longer than this itself.
 const OPEN_LIMIT: Duration = Duration::from_secs(45);
 
-#[derive(Clone, Copy)]
 enum State {
     Away,
     Migrating,
-    Open,
+    /// Each opening has a pool of its own, since any connection from before an outage may be dead.
+    Open(PgPool),
 }
 
 pub struct Store {
-    pool: PgPool,
     options: PgConnectOptions,
     max_connections: u32,
     first_token: Option<Vec<u8>>,
     state: Mutex<State>,
-    last_outage: Arc<Mutex<Instant>>,
 }
 
 pub enum OpenError {
@@ -111,22 +109,13 @@ impl Store {
         // PgBouncer refuses a client that sends extra_float_digits, and nothing here reads a float as text.
         let options =
             options.application_name("slipway").extra_float_digits(None).disable_statement_logging();
-        let last_outage = Arc::new(Mutex::new(Instant::now()));
-        let pool = connections::pool(&options, max_connections.saturating_sub(1).max(1), last_outage.clone());
-        Ok(Store {
-            pool,
-            options,
-            max_connections,
-            first_token,
-            state: Mutex::new(State::Migrating),
-            last_outage,
-        })
+        Ok(Store { options, max_connections, first_token, state: Mutex::new(State::Migrating) })
     }
 
     /// The pool, while the database is known to be there and migrated.
-    fn pool(&self) -> Result<&PgPool> {
-        match *self.state.lock() {
-            State::Open => Ok(&self.pool),
+    fn pool(&self) -> Result<PgPool> {
+        match &*self.state.lock() {
+            State::Open(pool) => Ok(pool.clone()),
             State::Migrating => Err(Error::new(
                 tonic::Code::Unavailable,
                 "the server is preparing its database; try again shortly",
@@ -137,7 +126,6 @@ impl Store {
 
     pub fn close(&self) {
         *self.state.lock() = State::Away;
-        *self.last_outage.lock() = Instant::now();
     }
 
     /// Migrates and starts listening. It runs after every outage, since the database may be another by then.
@@ -148,7 +136,8 @@ impl Store {
         let listener = tokio::time::timeout(OPEN_LIMIT, self.prepare(connection))
             .await
             .map_err(|_| no_answer(OPEN_LIMIT))??;
-        *self.state.lock() = State::Open;
+        let pool = connections::pool(&self.options, self.max_connections.saturating_sub(1).max(1));
+        *self.state.lock() = State::Open(pool);
         Ok(listener)
     }
 
@@ -163,8 +152,7 @@ impl Store {
         connections::warn_of_limits(&mut connection, self.max_connections).await?;
         connection.close().await?;
         // A listener that is dropped on a silent connection never gives it back, so it has a pool of its own.
-        let mut listener =
-            PgListener::connect_with(&connections::pool(&self.options, 1, self.last_outage.clone())).await?;
+        let mut listener = PgListener::connect_with(&connections::pool(&self.options, 1)).await?;
         listener.eager_reconnect(false);
         listener.listen(CHANNEL).await?;
         Ok(listener)
@@ -194,6 +182,12 @@ fn check_level(level: i32) -> Result<(), OpenError> {
     Err(OpenError::Fatal(message))
 }
 
+/// A prepared statement exists already, or no longer does.
+fn is_of_shared_session(error: &sqlx::Error) -> bool {
+    let code = error.as_database_error().and_then(|error| error.code());
+    code.is_some_and(|code| code == "42P05" || code == "26000")
+}
+
 async fn migrate(connection: &mut PgConnection) -> Result<(), OpenError> {
     use sqlx::migrate::MigrateError;
     // sqlx holds an advisory lock meanwhile, so replicas may start together. Migrations that only a
@@ -204,6 +198,11 @@ async fn migrate(connection: &mut PgConnection) -> Result<(), OpenError> {
     };
     match migrator.set_ignore_missing(true).run(&mut *connection).await {
         Ok(()) => {}
+        Err(MigrateError::Execute(error)) if is_of_shared_session(&error) => {
+            return Err(OpenError::Fatal(anyhow!(
+                "the database's sessions are shared between clients; run its pooler in session mode ({error})"
+            )));
+        }
         Err(MigrateError::Execute(error) | MigrateError::ExecuteMigration(error, _))
             if !is_denied(&error) =>
         {

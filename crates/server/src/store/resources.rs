@@ -110,7 +110,7 @@ pub(super) async fn all(connection: &mut PgConnection, cluster: &str) -> Result<
 
 impl Store {
     pub async fn resource(&self, key: &Key) -> Result<Option<Row>> {
-        Ok(keyed(GET, key).fetch_optional(self.pool()?).await?)
+        Ok(keyed(GET, key).fetch_optional(&self.pool()?).await?)
     }
 
     pub async fn resources(
@@ -134,14 +134,14 @@ impl Store {
         .bind(after_kind)
         .bind(after_name)
         .bind(page.limit())
-        .fetch_all(self.pool()?)
+        .fetch_all(&self.pool()?)
         .await?;
         Ok(page.cut(rows.iter().map(|row| (format!("{}/{}", row.kind, row.name), row.into())).collect()))
     }
 
     pub async fn history(&self, key: &Key, page: &Page) -> Result<(Vec<pb::HistoryEntry>, String)> {
         let rows =
-            keyed(HISTORY, key).bind(page.before()?).bind(page.limit()).fetch_all(self.pool()?).await?;
+            keyed(HISTORY, key).bind(page.before()?).bind(page.limit()).fetch_all(&self.pool()?).await?;
         let entry = |row: &Row| pb::HistoryEntry {
             outcome: number("Outcome", &row.outcome),
             resource: Some(row.into()),
@@ -158,17 +158,22 @@ impl Store {
                  SELECT FROM agents WHERE agents.cluster = resources.cluster AND leader AND last_seen > now() - interval '45 seconds'
                  AND type = CASE kind WHEN 'NodeGroup' THEN 'Autoscaler' WHEN 'Gate' THEN 'Scheduler' ELSE kind END)"
         ))
-        .fetch_all(self.pool()?)
+        .fetch_all(&self.pool()?)
         .await?;
+        let mut outcome = Ok(());
         for (key, status) in
             rows.iter().filter_map(|row| row.key().zip(row.status())).filter(|(_, status)| !status.stale)
         {
-            let mut writer = self.write(&key.cluster).await?;
-            // An agent that reported meanwhile sees this on its stream, and reports again.
-            writer.set_status(&key, &pb::Status { stale: true, ..status }).await?;
-            writer.commit().await?;
+            outcome = outcome.and(self.mark_stale(&key, status).await);
         }
-        Ok(())
+        outcome
+    }
+
+    /// An agent that reported meanwhile sees this on its stream, and reports again.
+    async fn mark_stale(&self, key: &Key, status: pb::Status) -> Result<()> {
+        let mut writer = self.write(&key.cluster).await?;
+        writer.set_status(key, &pb::Status { stale: true, ..status }).await?;
+        writer.commit().await
     }
 }
 

@@ -1,21 +1,27 @@
 //! Revisions and their runs.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
 
 use jiff_sqlx::ToSqlx;
 use prost::Message;
 use slipway_api::json::word;
 use slipway_api::pb::{self, change::Change};
-use slipway_core::gate::{AGENT, Identity, Revision, RevisionFilter, Run, RunRole, RunState};
+use slipway_core::gate::{AGENT, Identity, ImageName, Revision, RevisionFilter, Run, RunRole, RunState};
 use sqlx::PgConnection;
 
-use super::{SqlTime, Store, Writer, counter, seconds};
+use super::{SqlTime, Store, Writer, counter};
 use crate::error::Result;
 use crate::page::Page;
 
-/// Released revisions of each workload that outlive the retention period, so that a rollback is not held.
-const KEPT_RELEASES: i64 = 10;
+const READ_AT_ONCE: i64 = 2000;
+
+/// Those of a `RevisionRow`.
+macro_rules! columns {
+    () => {
+        "id, serial, namespace, workload, version, images, traceparent, created_at, released_at, revocations, record"
+    };
+}
 
 #[derive(sqlx::FromRow)]
 struct RevisionRow {
@@ -103,17 +109,18 @@ async fn select(
     connection: &mut PgConnection,
     filter: &pb::ListRevisionsRequest,
     before: i64,
-    limit: Option<i64>,
+    limit: i64,
 ) -> Result<Vec<(i64, Revision)>> {
-    let rows: Vec<RevisionRow> = sqlx::query_as(
-        "SELECT id, serial, namespace, workload, version, images, traceparent, created_at, released_at, revocations, record
-         FROM revisions
+    let rows: Vec<RevisionRow> = sqlx::query_as(concat!(
+        "SELECT ",
+        columns!(),
+        " FROM revisions
          WHERE cluster = $1 AND ($2 = '' OR namespace = $2) AND ($3 = '' OR workload = $3) AND ($4 = '' OR version = $4)
            AND ($5 = '' OR id = $5) AND serial < $8
            AND ($6 = '' AND $7::text IS NULL OR EXISTS (
                SELECT FROM runs WHERE runs.cluster = $1 AND revision_id = id AND $6 IN ('', check_name) AND state = coalesce($7, state)))
-         ORDER BY serial DESC LIMIT $9",
-    )
+         ORDER BY serial DESC LIMIT $9"
+    ))
     .bind(&filter.cluster)
     .bind(&filter.namespace)
     .bind(&filter.workload)
@@ -167,30 +174,61 @@ async fn with_runs(
     rows.into_iter().map(revision).collect()
 }
 
-async fn matching(connection: &mut PgConnection, filter: pb::ListRevisionsRequest) -> Result<Vec<Revision>> {
-    Ok(select(connection, &filter, i64::MAX, None).await?.into_iter().map(|(_, revision)| revision).collect())
-}
-
 fn of_cluster(cluster: &str) -> pb::ListRevisionsRequest {
     pb::ListRevisionsRequest { cluster: cluster.to_owned(), ..Default::default() }
 }
 
-pub(super) async fn all(connection: &mut PgConnection, cluster: &str) -> Result<Vec<Revision>> {
-    matching(connection, of_cluster(cluster)).await
+/// Read a part at a time, so that a long history neither holds up a thread nor leaves the transaction idle.
+pub(super) async fn all(connection: &mut PgConnection, cluster: &str) -> Result<Vec<pb::Revision>> {
+    let (mut all, mut before) = (Vec::new(), i64::MAX);
+    loop {
+        let part = select(connection, &of_cluster(cluster), before, READ_AT_ONCE).await?;
+        let Some((oldest, _)) = part.last() else { return Ok(all) };
+        before = *oldest;
+        all.extend(part.iter().map(|(_, revision)| pb::Revision::from(revision)));
+    }
 }
 
-/// Revisions that no pod has shown for `$1` seconds and that are not among the last `$2` releases.
-/// Those of bare pods and Jobs are kept for a rollback only while their workload still shows any.
-macro_rules! expired {
-    () => {
-        "(SELECT cluster, id FROM (
-              SELECT cluster, id, seen_at, released_at, present, one_off,
-                  max(seen_at) OVER (PARTITION BY cluster, namespace, workload) AS workload_seen_at, row_number() OVER (
-                  PARTITION BY cluster, namespace, workload ORDER BY released_at DESC NULLS LAST) AS age_rank
-              FROM revisions) ranked
-          WHERE seen_at < now() - make_interval(secs => $1) AND present IS NOT TRUE
-            AND (released_at IS NULL OR age_rank > $2 OR one_off AND workload_seen_at < now() - make_interval(secs => $1))) expired"
-    };
+pub(super) async fn by_id(
+    connection: &mut PgConnection,
+    cluster: &str,
+    id: &str,
+) -> Result<Option<Revision>> {
+    let rows =
+        sqlx::query_as(concat!("SELECT ", columns!(), " FROM revisions WHERE cluster = $1 AND id = $2"))
+            .bind(cluster)
+            .bind(id)
+            .fetch_all(&mut *connection)
+            .await?;
+    Ok(with_runs(connection, cluster, rows).await?.pop().map(|(_, revision)| revision))
+}
+
+/// Newest first.
+pub(super) async fn named(
+    connection: &mut PgConnection,
+    cluster: &str,
+    name: &RevisionFilter,
+) -> Result<Vec<Revision>> {
+    // The tag or digest narrows the search, and the name then decides. `latest` may be left unwritten.
+    let version = name.image.as_ref().map(ImageName::version).filter(|version| *version != "latest");
+    let rows = sqlx::query_as(concat!(
+        "SELECT ",
+        columns!(),
+        " FROM revisions
+         WHERE cluster = $1 AND namespace = $2 AND ($3::text IS NULL OR workload = $3) AND ($4::text IS NULL OR version = $4)
+           AND ($5::text IS NULL OR image_words(images) @> image_words(ARRAY[$5]))"
+    ))
+    .bind(cluster)
+    .bind(&name.namespace)
+    .bind(&name.workload)
+    .bind(&name.version)
+    .bind(version)
+    .fetch_all(&mut *connection)
+    .await?;
+    let mut found = with_runs(connection, cluster, rows).await?;
+    found.sort_by_key(|(serial, _)| Reverse(*serial));
+    let found = found.into_iter().map(|(_, revision)| revision);
+    Ok(found.filter(|revision| name.matches(&revision.identity)).collect())
 }
 
 impl Store {
@@ -199,8 +237,7 @@ impl Store {
         filter: &pb::ListRevisionsRequest,
         page: &Page,
     ) -> Result<(Vec<pb::Revision>, String)> {
-        let found =
-            select(&mut *self.pool()?.acquire().await?, filter, page.before()?, Some(page.limit())).await?;
+        let found = select(&mut *self.pool()?.acquire().await?, filter, page.before()?, page.limit()).await?;
         let narrow = |(serial, revision): &(i64, Revision)| {
             let mut revision = pb::Revision::from(revision);
             revision.runs.retain(|run| {
@@ -210,66 +247,16 @@ impl Store {
         };
         Ok(page.cut(found.iter().map(narrow).collect()))
     }
-
-    pub async fn prune_revisions(&self, keep: Duration) -> Result<()> {
-        let clusters = sqlx::query_scalar(concat!("SELECT DISTINCT cluster FROM ", expired!()));
-        let clusters: Vec<String> =
-            clusters.bind(seconds(keep)).bind(KEPT_RELEASES).fetch_all(self.pool()?).await?;
-        for cluster in clusters {
-            let mut writer = self.write(&cluster).await?;
-            let delete = sqlx::query_scalar(concat!(
-                "DELETE FROM revisions WHERE cluster = $3 AND id IN (SELECT id FROM ",
-                expired!(),
-                " WHERE cluster = $3 LIMIT 1000) RETURNING id"
-            ));
-            for id in delete
-                .bind(seconds(keep))
-                .bind(KEPT_RELEASES)
-                .bind(&cluster)
-                .fetch_all(&mut *writer.tx)
-                .await?
-            {
-                writer.record(&cluster, Change::DeletedRevision(id));
-            }
-            writer.commit().await?;
-        }
-        Ok(())
-    }
 }
 
 impl Writer {
     pub async fn revision(&mut self, cluster: &str, id: &str) -> Result<Option<Revision>> {
-        if id.is_empty() {
-            return Ok(None);
-        }
-        Ok(matching(
-            &mut self.tx,
-            pb::ListRevisionsRequest { revision_id: id.to_owned(), ..of_cluster(cluster) },
-        )
-        .await?
-        .pop())
+        by_id(&mut self.tx, cluster, id).await
     }
 
     /// Newest first.
     pub async fn revisions_named(&mut self, cluster: &str, name: &RevisionFilter) -> Result<Vec<Revision>> {
-        // The text narrows the search, and the name then decides.
-        let version = name.image.as_ref().map_or("", |image| image.version());
-        let rows = sqlx::query_as(
-            "SELECT id, serial, namespace, workload, version, images, traceparent, created_at, released_at, revocations, record
-             FROM revisions
-             WHERE cluster = $1 AND namespace = $2 AND workload = coalesce($3, workload) AND version = coalesce($4, version)
-               AND ($5 = 'latest' OR strpos(array_to_string(images, ' '), $5) > 0)
-             ORDER BY serial DESC",
-        )
-        .bind(cluster)
-        .bind(&name.namespace)
-        .bind(&name.workload)
-        .bind(&name.version)
-        .bind(version)
-        .fetch_all(&mut *self.tx)
-        .await?;
-        let found = with_runs(&mut self.tx, cluster, rows).await?.into_iter().map(|(_, revision)| revision);
-        Ok(found.filter(|revision| name.matches(&revision.identity)).collect())
+        named(&mut self.tx, cluster, name).await
     }
 
     /// The ids of revisions in which a check has not passed, though no person has said no. Oldest failure first.

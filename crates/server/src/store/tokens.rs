@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::page::Page;
 
 /// The name of the token that comes from `--admin-token-file`.
-const FIRST_TOKEN: &str = "first-admin";
+pub(super) const FIRST_TOKEN: &str = "first-admin";
 
 macro_rules! columns {
     () => {
@@ -71,7 +71,7 @@ pub(super) async fn install_first(connection: &mut PgConnection, hash: &[u8]) ->
 impl Store {
     pub async fn token(&self, hash: &[u8]) -> Result<Option<pb::Token>> {
         let find = sqlx::query_as(concat!("SELECT ", columns!(), " FROM tokens WHERE hash = $1"));
-        Ok(find.bind(hash).fetch_optional(self.pool()?).await?.map(|row: Row| row.into()))
+        Ok(find.bind(hash).fetch_optional(&self.pool()?).await?.map(|row: Row| row.into()))
     }
 
     /// `None` when an unrevoked token has that name.
@@ -92,7 +92,7 @@ impl Store {
         .bind(&token.clusters)
         .bind(&token.created_by)
         .bind(lifetime.map(seconds))
-        .fetch_optional(self.pool()?)
+        .fetch_optional(&self.pool()?)
         .await?;
         Ok(row.map(Into::into))
     }
@@ -108,7 +108,7 @@ impl Store {
         .bind(scope)
         .bind(page.before()?)
         .bind(page.limit())
-        .fetch_all(self.pool()?)
+        .fetch_all(&self.pool()?)
         .await?;
         Ok(page.cut(rows.into_iter().map(|row| (row.serial, row.into())).collect()))
     }
@@ -119,8 +119,8 @@ impl Store {
             "UPDATE tokens SET revoked_at = coalesce(revoked_at, now())
              WHERE (cardinality($1) = 0 OR cardinality(clusters) > 0 AND clusters <@ $1) AND name = $2",
         );
-        let found = revoke.bind(scope).bind(name).execute(self.pool()?).await?.rows_affected() > 0;
-        Notice::Revocation.send(self.pool()?).await?;
+        let found = revoke.bind(scope).bind(name).execute(&self.pool()?).await?.rows_affected() > 0;
+        Notice::Revocation.send(&self.pool()?).await?;
         Ok(found)
     }
 }

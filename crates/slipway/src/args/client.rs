@@ -107,6 +107,9 @@ pub enum ClientCommand {
         /// Only say what would happen to each pod
         #[arg(long)]
         dry_run: bool,
+        /// Stop waiting after this long; the drain goes on
+        #[arg(long, value_name = "DURATION", value_parser = duration)]
+        timeout: Option<Duration>,
     },
     /// Stop the autoscaler and undo its drains; needs only a kubeconfig
     Pause(Pause),

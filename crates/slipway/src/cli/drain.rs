@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use slipway_api::pb::{self, AgentType, question::Question};
+use slipway_core::time::show;
 
 use super::Session;
 use super::output::say;
@@ -11,14 +12,20 @@ use crate::failure::{Exit, Failure, Result};
 
 const POLL: Duration = Duration::from_millis(500);
 
-pub async fn drain(session: &Session, node: String, dry_run: bool) -> Result {
+pub async fn drain(session: &Session, node: String, dry_run: bool, timeout: Option<Duration>) -> Result {
     let request = pb::DrainNodeRequest { cluster: session.cluster.clone(), node: node.clone(), dry_run };
     let answer = session.reply(session.client.fleet().drain_node(request).await)?.answer.unwrap_or_default();
     print_answers(std::slice::from_ref(&answer))?;
     match answer.state.as_str() {
         "Blocked" => Err(Failure::silent(Exit::No)),
         _ if dry_run => Ok(()),
-        _ => follow(session, &node).await,
+        _ => {
+            let limit = timeout.unwrap_or(Duration::MAX);
+            tokio::time::timeout(limit, follow(session, &node)).await.unwrap_or_else(|_| {
+                let message = format!("{node} was not removed within {}; its drain goes on", show(limit));
+                Err(Failure::new(Exit::TimedOut, message))
+            })
+        }
     }
 }
 

@@ -118,7 +118,9 @@ async fn dispatch(command: ClientCommand, connection: Connection, trace: Option<
             apply::plan(&session()?, input, output.format).await
         }
         ClientCommand::Status(output) => status::status(&session()?, output.format).await,
-        ClientCommand::Drain { node, dry_run } => drain::drain(&session()?, node, dry_run).await,
+        ClientCommand::Drain { node, dry_run, timeout } => {
+            drain::drain(&session()?, node, dry_run, timeout).await
+        }
         ClientCommand::Pause(pause) => pause::pause(pause, true).await,
         ClientCommand::Resume(pause) => pause::pause(pause, false).await,
         ClientCommand::Bypass(bypass) => bypass::bypass(bypass).await,

@@ -20,14 +20,16 @@ pub enum Target {
 
 impl Target {
     pub fn new(flags: RevisionName) -> Result<Target> {
-        if let Some(id) = flags.revision {
-            return Ok(Target::Id(id));
-        }
         // An empty variable in a script must not widen the name.
-        for (flag, value) in [("--workload", &flags.workload), ("--version", &flags.version)] {
+        for (flag, value) in
+            [("--revision", &flags.revision), ("--workload", &flags.workload), ("--version", &flags.version)]
+        {
             if value.as_ref().is_some_and(|text| text.trim().is_empty()) {
                 return Err(Failure::new(Exit::Invalid, format!("{flag} must not be empty")));
             }
+        }
+        if let Some(id) = flags.revision {
+            return Ok(Target::Id(id));
         }
         let image = flags.image.map(|text| text.parse::<ImageName>()).transpose();
         let image = image.map_err(|why| Failure::new(Exit::Invalid, format!("--image: {why}")))?;
@@ -40,6 +42,19 @@ impl Target {
         match self {
             Target::Id(id) => *id == revision.id,
             Target::Named(name) => name.matches(&revision.identity),
+        }
+    }
+
+    pub fn selector(&self) -> pb::RevisionSelector {
+        match self {
+            Target::Id(id) => pb::RevisionSelector { revision_id: id.clone(), ..Default::default() },
+            Target::Named(name) => pb::RevisionSelector {
+                revision_id: String::new(),
+                namespace: name.namespace.clone(),
+                workload: name.workload.clone().unwrap_or_default(),
+                version: name.version.clone().unwrap_or_default(),
+                image: name.image.as_ref().map(ToString::to_string).unwrap_or_default(),
+            },
         }
     }
 
@@ -84,6 +99,10 @@ pub async fn decide(
             request.version = name.version.clone().unwrap_or_default();
             request.image = name.image.as_ref().map(ToString::to_string).unwrap_or_default();
         }
+    }
+    if !request.image.is_empty() {
+        // A server of Slipway 0.1 would ignore the image, and decide on whatever has that version. It lacks this call too.
+        super::get::approvals(session, request.namespace.clone(), check.clone()).await?;
     }
     let what = if request.image.is_empty() { "version" } else { "image" };
     let reply = session.reply(session.client.runs().decide(request).await)?;

@@ -32,7 +32,7 @@ pub async fn wait(
 }
 
 async fn follow(session: &Session, target: &Target, until: Milestone) -> Result {
-    let mut stream = Watch::new(session.client.clone(), &session.cluster, true);
+    let mut stream = Watch::of_revisions(session.client.clone(), &session.cluster, target.selector());
     let (mut revisions, mut shown) = (BTreeMap::new(), BTreeMap::new());
     loop {
         let update = stream.next().await.map_err(|status| Failure::of(&session.client, &status))?;
