@@ -38,6 +38,7 @@ PROGRAMS = {
     "kubectl": "version --client",
     "moto_server": "--help",
     "mypy": "--version",
+    "pg_basebackup": "--version",
     "pg_dump": "--version",
     "postgres": "--version",
     "prometheus": "--version",

@@ -96,6 +96,24 @@ impl Aws {
         self.custom_group(name, |group| group.launch_template(self.launch_template(name, instance_type)));
     }
 
+    /// Each is an EKS managed node group with an Auto Scaling group of the same name.
+    pub fn create_managed_groups(&self, names: &[String], instance_type: &str) {
+        let (cluster, role) = ("sandbox", "arn:aws:iam::123456789012:role/nodes");
+        let vpc = aws_sdk_eks::types::VpcConfigRequest::builder().build();
+        block_on(self.eks.create_cluster().name(cluster).role_arn(role).resources_vpc_config(vpc).send())
+            .unwrap();
+        for name in names {
+            let managed = self.eks.create_nodegroup().cluster_name(cluster).nodegroup_name(name);
+            block_on(managed.node_role(role).subnets("private").send()).unwrap();
+            self.custom_group(name, |group| {
+                group
+                    .launch_template(self.launch_template(name, instance_type))
+                    .tags(tag("eks:cluster-name", cluster))
+                    .tags(tag("eks:nodegroup-name", name))
+            });
+        }
+    }
+
     pub fn groups(&self) -> Vec<AutoScalingGroup> {
         block_on(self.autoscaling.describe_auto_scaling_groups().send())
             .unwrap()

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use axum::body::Bytes;
 use axum::extract::State;
@@ -38,6 +38,8 @@ pub struct Faults {
     pub rewrites: Vec<(String, String)>,
     /// Repeats moto's answer to a read until the next write, as a cloud that answers at once would.
     pub answers_at_once: bool,
+    /// Added to every call.
+    pub delay: Duration,
     pub calls: Vec<Params>,
     /// When each `SetDesiredCapacity` arrived.
     pub resized_at: Vec<SystemTime>,
@@ -172,7 +174,8 @@ async fn relay(
         let mut faults = shared.faults.lock();
         faults.calls.push(params.clone());
         faults.resized_at.extend((action == "SetDesiredCapacity").then(SystemTime::now));
-        if let Some(answer) = faults.without_capacity(&action, &params) {
+        let hangs = matches!(faults.always.get(&action), Some(Fault::Hang));
+        if !hangs && let Some(answer) = faults.without_capacity(&action, &params) {
             return answer;
         }
         let body = if faults.short_pages && action == "DescribeAutoScalingGroups" {
@@ -182,6 +185,10 @@ async fn relay(
         };
         (faults.next.get_mut(&action).and_then(Vec::pop).or(faults.always.get(&action).cloned()), body)
     };
+    let delay = shared.faults.lock().delay;
+    if !delay.is_zero() {
+        tokio::time::sleep(delay).await;
+    }
     match &fault {
         Some(Fault::Throttle) => return error(StatusCode::BAD_REQUEST, "Throttling"),
         Some(Fault::Hang) => return std::future::pending().await,

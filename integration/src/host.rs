@@ -177,6 +177,16 @@ impl Process {
         self.child.lock().id()
     }
 
+    pub fn children(&self) -> Vec<Pid> {
+        let line = format!("PPid:\t{}", self.id());
+        let child = |entry: std::fs::DirEntry| {
+            let id = entry.file_name().to_str()?.parse().ok()?;
+            let status = std::fs::read_to_string(entry.path().join("status")).ok()?;
+            status.lines().any(|found| found == line).then(|| Pid::from_raw(id))
+        };
+        std::fs::read_dir("/proc").unwrap().flatten().filter_map(child).collect()
+    }
+
     /// The time that its threads have spent on a CPU.
     pub fn cpu_time(&self) -> std::time::Duration {
         let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();

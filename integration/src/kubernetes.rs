@@ -178,6 +178,10 @@ impl Kubernetes {
         self.run(API_SERVER, program, &flags);
     }
 
+    pub fn signal_api_server(&self, signal: nix::sys::signal::Signal) {
+        self.processes.lock()[API_SERVER].0.signal(signal);
+    }
+
     pub fn stop_scheduler(&self, name: &str) {
         self.processes.lock().remove(name).unwrap();
     }

@@ -1,7 +1,10 @@
+use std::fs::DirBuilder;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::Arc;
 
-use nix::sys::signal::Signal;
+use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Uid, User, chown};
 use parking_lot::Mutex;
 
@@ -16,9 +19,7 @@ pub struct Postgres {
 impl Postgres {
     pub fn start(host: &Arc<Host>) -> Postgres {
         let postgres = Postgres { process: Mutex::new(None), port: free_port(), host: host.clone() };
-        let data = host.dir.join("postgres");
-        std::fs::create_dir(&data).unwrap();
-        Self::user().into_iter().for_each(|user| chown(&data, Some(user.uid), Some(user.gid)).unwrap());
+        postgres.make_folder("postgres");
         let init = postgres
             .command("initdb")
             .args([
@@ -34,6 +35,15 @@ impl Postgres {
         assert!(init.status.success(), "initdb failed: {}", String::from_utf8_lossy(&init.stderr));
         postgres.resume();
         postgres
+    }
+
+    fn make_folder(&self, name: &str) -> PathBuf {
+        let folder = self.host.dir.join(name);
+        DirBuilder::new().mode(0o700).create(&folder).unwrap();
+        if let Some(user) = Self::user() {
+            chown(&folder, Some(user.uid), Some(user.gid)).unwrap();
+        }
+        folder
     }
 
     /// Postgres refuses to run as root.
@@ -59,22 +69,68 @@ impl Postgres {
     }
 
     pub fn resume(&self) {
-        let mut command = self.command("postgres");
-        command.args([
-            "-D",
-            "postgres",
-            "-h",
-            "127.0.0.1",
-            "-k",
-            "",
-            "-p",
-            &self.port.to_string(),
-            "-c",
-            "dynamic_shared_memory_type=mmap",
-        ]);
-        let process = self.host.spawn("postgres", &mut command);
-        process.await_ready(|| self.psql().args(["-c", "SELECT 1"]).output().unwrap().status.success());
+        let process = self.run("postgres", self.port);
+        process.await_ready(|| self.try_query("SELECT 1").is_ok());
         *self.process.lock() = Some(process);
+    }
+
+    fn run(&self, folder: &str, port: u16) -> Process {
+        let mut command = self.command("postgres");
+        command.args(["-D", folder, "-h", "127.0.0.1", "-k", "", "-p", &port.to_string()]);
+        self.host.spawn(folder, command.args(["-c", "dynamic_shared_memory_type=mmap"]))
+    }
+
+    /// Makes a synchronous standby, crashes the primary, and gives the standby its address. That is
+    /// read-only until `promote`.
+    pub fn fail_over_to_standby(&self) {
+        let standby_folder = self.make_folder("standby");
+        let mut copy = self.command("pg_basebackup");
+        copy.args([
+            "--no-sync",
+            "--checkpoint=fast",
+            "--write-recovery-conf",
+            "-D",
+            "standby",
+            "-d",
+            &self.url(),
+        ]);
+        let copied = copy.output().unwrap();
+        assert!(copied.status.success(), "pg_basebackup failed: {}", String::from_utf8_lossy(&copied.stderr));
+        let standby = self.run("standby", free_port());
+        let state = || {
+            self.query(
+                "SELECT state, sync_state FROM pg_stat_replication WHERE application_name = 'walreceiver'",
+            )
+        };
+        standby.await_ready(|| state() == "streaming|async");
+        self.query("ALTER SYSTEM SET synchronous_standby_names = '*'");
+        self.query("SELECT pg_reload_conf()");
+        standby.await_ready(|| state() == "streaming|sync");
+        // Whatever was acknowledged without the standby lies before this point.
+        let written = self.query("SELECT pg_current_wal_lsn()");
+        let has_it = format!("SELECT bool_or(flush_lsn >= '{written}') FROM pg_stat_replication");
+        standby.await_ready(|| self.query(&has_it) == "t");
+
+        self.crash();
+        standby.stop(Signal::SIGINT);
+        let primary_folder = self.host.dir.join("postgres");
+        std::fs::remove_dir_all(&primary_folder).unwrap();
+        std::fs::rename(standby_folder, primary_folder).unwrap();
+        self.resume();
+    }
+
+    pub fn promote(&self) {
+        assert_eq!(self.query("SELECT pg_promote()"), "t");
+    }
+
+    /// The postmaster and each of its children, which are in sessions of their own.
+    pub fn signal_all(&self, signal: Signal) {
+        let process = self.process.lock();
+        let postmaster = process.as_ref().unwrap();
+        postmaster.signal(signal);
+        for child in postmaster.children() {
+            kill(child, signal).ok();
+        }
     }
 
     /// As in a crash: the next start recovers from the log.

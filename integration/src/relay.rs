@@ -6,6 +6,8 @@ use axum::body::{Body, Bytes};
 use axum::extract::State;
 use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
+use futures::TryStreamExt;
+use parking_lot::Mutex;
 use rand::seq::SliceRandom;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -54,35 +56,47 @@ async fn connect(mut client: TcpStream, mut backends: Vec<String>) {
 
 const EXPIRED: &str = r#"{"type":"ERROR","object":{"kind":"Status","apiVersion":"v1","status":"Failure","message":"too old resource version","reason":"Expired","code":410}}"#;
 
-/// Passes calls to the API server with their caller's token, and can end every watch as expired.
+/// Passes calls to the API server with their caller's token, and can end every watch as expired,
+/// or let the watches of one resource fall silent.
 pub struct WatchProxy {
     pub url: String,
-    expiries: watch::Sender<()>,
+    shared: Arc<Shared>,
     _task: Task,
+}
+
+struct Shared {
+    api: Api,
+    expiries: watch::Sender<()>,
+    /// The end of the path whose watches deliver nothing.
+    muted: Mutex<Option<String>>,
 }
 
 impl WatchProxy {
     pub fn start(api: &Api) -> WatchProxy {
-        let expiries = watch::Sender::new(());
-        let (_task, url) = Task::serve(
-            axum::Router::new().fallback(forward).with_state(Arc::new((api.clone(), expiries.clone()))),
-        );
-        WatchProxy { url, expiries, _task }
+        let shared =
+            Arc::new(Shared { api: api.clone(), expiries: watch::Sender::new(()), muted: Mutex::default() });
+        let (_task, url) = Task::serve(axum::Router::new().fallback(forward).with_state(shared.clone()));
+        WatchProxy { url, shared, _task }
     }
 
     pub fn expire(&self) {
-        self.expiries.send_replace(());
+        self.shared.expiries.send_replace(());
+    }
+
+    /// Lists of the resource still work.
+    pub fn mute(&self, resource: &str) {
+        *self.shared.muted.lock() = Some(format!("/{resource}"));
     }
 }
 
 async fn forward(
-    State(shared): State<Arc<(Api, watch::Sender<()>)>>,
+    State(shared): State<Arc<Shared>>,
     method: Method,
     uri: Uri,
     mut headers: HeaderMap,
     body: Bytes,
 ) -> Response {
-    let (api, expiries) = &*shared;
+    let (api, expiry) = (&shared.api, shared.expiries.subscribe());
     headers.remove("host");
     let Ok(response) =
         api.http.request(method, format!("{}{uri}", api.url)).headers(headers).body(body).send().await
@@ -101,9 +115,10 @@ async fn forward(
             _ = expiry.changed(), if is_watch && is_between => Ok(Some((format!("{EXPIRED}\n").into(), None))),
         }
     };
-    (
-        status,
-        Body::from_stream(futures::stream::try_unfold(Some((response, expiries.subscribe(), true)), next)),
-    )
-        .into_response()
+    let is_heard = move |_: &Bytes| {
+        let is_muted = is_watch && shared.muted.lock().as_ref().is_some_and(|end| uri.path().ends_with(end));
+        std::future::ready(!is_muted)
+    };
+    let chunks = futures::stream::try_unfold(Some((response, expiry, true)), next).try_filter(is_heard);
+    (status, Body::from_stream(chunks)).into_response()
 }

@@ -22,6 +22,7 @@ impl Silencer {
         let _task = Task::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
+                while connections.try_join_next().is_some() {}
                 connections.spawn(relay(client, backend.clone(), switch.subscribe()));
             }
         });
@@ -41,6 +42,9 @@ impl Silencer {
 
 async fn relay(mut client: TcpStream, backend: String, mut is_silent: watch::Receiver<bool>) {
     let Ok(mut backend) = TcpStream::connect(backend).await else { return };
+    for stream in [&client, &backend] {
+        stream.set_nodelay(true).ok();
+    }
     if !*is_silent.borrow_and_update() {
         tokio::select! {
             _ = tokio::io::copy_bidirectional(&mut client, &mut backend) => return,

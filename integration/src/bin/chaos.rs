@@ -16,16 +16,19 @@ struct Arguments {
     /// How many seeds to run
     #[arg(long, default_value_t = 10)]
     seeds: u64,
-    /// The faults of each
+    /// The brief faults of each, which overlap
     #[arg(long, default_value_t = 30)]
     faults: u32,
+    /// The faults of each that last for over a minute
+    #[arg(long, default_value_t = 1)]
+    long_faults: usize,
     /// Name each fault as it strikes
     #[arg(long)]
     verbose: bool,
 }
 
 fn main() -> ExitCode {
-    let Arguments { seed, seeds, faults, verbose } = Arguments::parse();
+    let Arguments { seed, seeds, faults, long_faults, verbose } = Arguments::parse();
     let (mut struck, mut failed) = (BTreeMap::<String, u32>::new(), Vec::new());
     for seed in (seed..).take(seeds as usize) {
         let started = Instant::now();
@@ -37,17 +40,18 @@ fn main() -> ExitCode {
         // The thread's name is that of the folder in which a failure leaves its logs.
         let run = std::thread::Builder::new()
             .name(format!("chaos-{seed}"))
-            .spawn(move || chaos::run(seed, faults, tell));
+            .spawn(move || chaos::run(seed, faults, long_faults, tell));
         let Ok(Ok(report)) = run.map(|run| run.join()) else {
             failed.push(seed);
             continue;
         };
         println!(
-            "seed {seed}: no violation in {:.0?}; {} writes acknowledged, {} pods started, {} instances came and went, recovered in {:.0?}",
+            "seed {seed}: no violation in {:.0?}; {} writes acknowledged, {} pods started, {} instances came and went, status admitted a stall {} times, recovered in {:.0?}",
             started.elapsed(),
             report.acknowledged_writes,
             report.pods_started,
             report.instances_ended,
+            report.stalls_admitted,
             report.recovery
         );
         report.faults.into_iter().for_each(|(fault, times)| *struck.entry(fault).or_default() += times);

@@ -9,7 +9,7 @@ use reqwest::Method;
 use serde_json::Value as Json;
 use slipway_api::pb;
 
-use super::stage::{GROUPS, MAX_SIZE, NAMESPACE, Stage};
+use super::stage::{GROUPS, KINDS, MAX_SIZE, NAMESPACE, Stage};
 use super::traffic::{APPS, PAIR, REFUSED, Write};
 use crate::kubernetes::path;
 use crate::objects::{condition, name};
@@ -27,6 +27,8 @@ pub enum Violation {
     HalfApplied,
     AboveMaxSize(String),
     DecisionWithoutReason,
+    /// `status` said "in order" while this work stood still.
+    StalledInOrder(String),
 }
 
 #[derive(Default)]
@@ -38,7 +40,7 @@ pub struct Checker {
     kept: HashMap<&'static str, u64>,
 }
 
-/// All that is read from Postgres, in one snapshot.
+/// All that is read from Postgres, in one snapshot. A standby may still be replaying, so it gives nothing.
 const STORE: &str = "SELECT json_build_object(
     'verdicts', (SELECT json_agg(v) FROM (
         SELECT workload || ':' || version AS of, state, finished_at AS at FROM runs JOIN revisions ON id = revision_id
@@ -46,12 +48,23 @@ const STORE: &str = "SELECT json_build_object(
     'history', (SELECT json_agg(h ORDER BY version) FROM (
         SELECT name, version, (spec->'http'->>'body')::int AS serial, store_revision AS revision
         FROM history JOIN commits ON committed_at = updated_at WHERE kind = 'Check') h),
-    'unexplained', (SELECT count(*) FROM decisions WHERE reason = ''))";
+    'unexplained', (SELECT count(*) FROM decisions WHERE reason = ''))
+    WHERE NOT pg_is_in_recovery()";
 
 fn list(stage: &Stage, kind: &str, namespace: &str) -> Option<Vec<Json>> {
     stage.sandbox.kubernetes.call(Method::GET, &path(kind, namespace), None).ok()?["items"]
         .as_array()
         .cloned()
+}
+
+fn read_store(stage: &Stage) -> Option<Json> {
+    serde_json::from_str(&stage.sandbox.postgres.try_query(STORE).ok()?).ok()
+}
+
+/// Its workload and version.
+fn revision_of(pod: &Json) -> String {
+    let version = pod["spec"]["containers"][0]["image"].as_str().unwrap().rsplit(':').next().unwrap();
+    format!("{}:{version}", pod["metadata"]["labels"]["app"].as_str().unwrap())
 }
 
 fn each(list: &Json) -> impl Iterator<Item = &Json> + Clone {
@@ -107,18 +120,14 @@ impl Checker {
             else {
                 continue;
             };
-            let version = pod["spec"]["containers"][0]["image"].as_str().unwrap().rsplit(':').next().unwrap();
-            let of = format!("{}:{version}", pod["metadata"]["labels"]["app"].as_str().unwrap());
-            self.started.entry(name(&pod).to_owned()).or_insert((of, Timestamp::now()));
+            self.started.entry(name(&pod).to_owned()).or_insert((revision_of(&pod), Timestamp::now()));
             if pod["status"]["phase"] == "Running" && self.instances.contains(node) && !alive.contains(node) {
                 found.push(Violation::KilledWorkload(format!("{} on {node}", name(&pod))));
             }
         }
 
-        let kept =
-            ["scheduler", "autoscaler", "canary"].map(|agent| Some((agent, kept_config(stage, agent)?)));
-        let Ok(store) = stage.sandbox.postgres.try_query(STORE) else { return found };
-        let store: Json = serde_json::from_str(&store).unwrap();
+        let kept = KINDS.map(|agent| Some((agent, kept_config(stage, agent)?)));
+        let Some(store) = read_store(stage) else { return found };
         found.extend(self.check_releases(&store));
         found.extend(check_writes(&store, acknowledged));
         found.extend(
@@ -176,6 +185,29 @@ fn check_writes(store: &Json, acknowledged: &[Write]) -> Vec<Violation> {
         .collect()
 }
 
+/// What Slipway owes just now, each under a name that lasts until it is done. `None` while a source is down.
+pub fn outstanding_work(stage: &Stage) -> Option<HashSet<String>> {
+    let store = read_store(stage)?;
+    let has_passed = |of: &str| {
+        each(&store["verdicts"]).any(|verdict| verdict["of"] == of && verdict["state"] == "Passed")
+    };
+    let mut work = HashSet::new();
+    for pod in list(stage, "Pod", NAMESPACE)? {
+        if pod["spec"]["nodeName"].is_null() && has_passed(&revision_of(&pod)) {
+            work.insert(format!("the approved pod {} has no node", name(&pod)));
+        }
+    }
+    let latest = each(&store["history"]).filter_map(|row| row["revision"].as_u64()).max();
+    for agent in KINDS {
+        if let Some((revision, _)) = kept_config(stage, agent)
+            && Some(revision) < latest
+        {
+            work.insert(format!("the {agent} agent has kept no config since revision {revision}"));
+        }
+    }
+    Some(work)
+}
+
 /// What keeps the cluster from being as it was asked to be.
 pub fn unconverged(stage: &Stage) -> Vec<String> {
     let mut lacking = Vec::new();
@@ -193,7 +225,7 @@ pub fn unconverged(stage: &Stage) -> Vec<String> {
         .query("SELECT spec->'http'->>'body' FROM resources WHERE name = 'left'")
         .parse()
         .ok();
-    for agent in ["scheduler", "autoscaler", "canary"] {
+    for agent in KINDS {
         let kept = kept_config(stage, agent);
         lacking.extend(
             kept.is_none_or(|(_, serials)| serials != [latest; 2])

@@ -1,106 +1,78 @@
 //! What goes wrong, and how it is put right.
 
-use std::collections::{BTreeMap, HashSet};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::collections::HashSet;
 
 use nix::sys::signal::Signal;
-use rand::RngExt;
-use rand::rngs::StdRng;
-use rand::seq::SliceRandom;
 
-use super::stage::{GROUPS, Replica, Stage};
+use super::stage::{GROUPS, KINDS, Link, Replica, Stage};
 use crate::fault_proxy::Fault as Reply;
 
 const WRITES: [&str; 2] = ["SetDesiredCapacity", "TerminateInstanceInAutoScalingGroup"];
-const KINDS: [&str; 3] = ["scheduler", "autoscaler", "canary"];
 
 #[derive(Clone, Copy, Debug)]
-enum Fault {
+pub enum Fault {
     KillAgent(&'static str),
     PauseAgent(&'static str),
     KillServer,
     PauseServer,
     RestartPostgres,
+    PausePostgres,
+    FailOverPostgres,
     RestartApiServer,
+    PauseApiServer,
     ExpireWatches,
     CutStreams,
+    /// Open connections stay silent for good, and new ones for as long as the fault lasts.
+    Silence(Link),
     ThrottleAws,
     FailLaunches,
     LoseAwsReplies,
 }
 
-/// Every fault once, in a random order.
-fn deck(random: &mut StdRng) -> Vec<Fault> {
-    use Fault::*;
-    let mut all = vec![
-        KillServer,
-        PauseServer,
-        RestartPostgres,
-        RestartApiServer,
-        ExpireWatches,
-        CutStreams,
-        ThrottleAws,
-        FailLaunches,
-        LoseAwsReplies,
-    ];
-    all.extend(KINDS.map(KillAgent).into_iter().chain(KINDS.map(PauseAgent)));
-    all.shuffle(random);
-    all
-}
-
-/// A fault that is still in force.
-struct Lasting<'a> {
-    part: String,
-    until: Instant,
-    undo: Box<dyn FnOnce() + 'a>,
-}
-
-/// Strikes `count` times. Faults overlap, but no part suffers two at once. Returns once all are undone.
-pub fn strike(
-    stage: &Stage,
-    count: u32,
-    random: &mut StdRng,
-    stop: &AtomicBool,
-    tell: impl Fn(&str),
-) -> BTreeMap<String, u32> {
-    let (mut struck, mut lasting, mut cards) = (BTreeMap::new(), Vec::<Lasting<'_>>::new(), Vec::new());
-    for _ in (0..count).take_while(|_| !stop.load(Ordering::Relaxed)) {
-        if cards.is_empty() {
-            cards = deck(random);
-        }
-        let (fault, choice) = (cards.pop().unwrap(), random.random_range(0..2));
-        let (gap, length) = (random.random_range(500..3500), random.random_range(500..8000));
-        let next = Instant::now() + Duration::from_millis(gap);
-        let (part, undo) = loop {
-            lasting.extract_if(.., |fault| fault.until <= Instant::now()).for_each(|fault| (fault.undo)());
-            let busy = lasting.iter().map(|fault| fault.part.as_str()).collect();
-            if let Some(begun) = (Instant::now() >= next).then(|| fault.begin(stage, choice, &busy)).flatten()
-            {
-                break begun;
-            }
-            std::thread::sleep(Duration::from_millis(50));
-        };
-        tell(&format!("{fault:?}: {part}, for {length} ms"));
-        *struck.entry(format!("{fault:?}").split('(').next().unwrap().to_owned()).or_default() += 1;
-        lasting.push(Lasting { part, until: Instant::now() + Duration::from_millis(length), undo });
-    }
-    lasting.sort_by_key(|fault| fault.until);
-    for fault in lasting {
-        std::thread::sleep(fault.until.saturating_duration_since(Instant::now()));
-        (fault.undo)();
-    }
-    struck
-}
+pub type Undo<'a> = Box<dyn FnOnce() + 'a>;
 
 impl Fault {
+    /// Those that last for seconds, and overlap.
+    pub fn brief() -> Vec<Fault> {
+        use Fault::*;
+        let mut all = vec![
+            KillServer,
+            PauseServer,
+            RestartPostgres,
+            FailOverPostgres,
+            RestartApiServer,
+            ExpireWatches,
+            CutStreams,
+            ThrottleAws,
+            FailLaunches,
+            LoseAwsReplies,
+        ];
+        all.extend(KINDS.map(KillAgent));
+        all.extend(KINDS.map(PauseAgent));
+        all.extend(Link::ALL.map(Silence));
+        all
+    }
+
+    /// Those that also strike alone, for longer than every keep-alive.
+    pub fn long() -> Vec<Fault> {
+        let mut all = vec![Fault::PauseServer, Fault::PausePostgres, Fault::PauseApiServer];
+        all.extend(KINDS.map(Fault::PauseAgent));
+        all.extend(Link::ALL.map(Fault::Silence));
+        all
+    }
+
+    /// Without the part that it strikes.
+    pub fn name(self) -> String {
+        format!("{self:?}").split('(').next().unwrap().to_owned()
+    }
+
     /// Returns the part that was struck and what mends it, or `None` while that part is busy.
-    fn begin<'a>(
+    pub fn begin<'a>(
         self,
         stage: &'a Stage,
         choice: usize,
         busy: &HashSet<&str>,
-    ) -> Option<(String, Box<dyn FnOnce() + 'a>)> {
+    ) -> Option<(String, Undo<'a>)> {
         let free = |part: String| Some(part).filter(|part| !busy.contains(part.as_str()));
         let (sandbox, server) = (&stage.sandbox, stage.servers()[choice]);
         let (aws, server_name) = (sandbox.aws(), format!("server {choice}"));
@@ -117,7 +89,7 @@ impl Fault {
         };
         let signal_server =
             move |signal| server.process.lock().iter().for_each(|process| process.signal(signal));
-        let misbehave = |actions: &'static [&'static str], reply: Reply| -> Box<dyn FnOnce() + 'a> {
+        let misbehave = |actions: &'static [&'static str], reply: Reply| -> Undo<'a> {
             aws.proxy
                 .faults
                 .lock()
@@ -147,6 +119,22 @@ impl Fault {
             Fault::RestartPostgres => (free("Postgres".into())?, {
                 sandbox.postgres.crash();
                 Box::new(move || sandbox.postgres.resume())
+            }),
+            Fault::PausePostgres => (free("Postgres".into())?, {
+                sandbox.postgres.signal_all(Signal::SIGSTOP);
+                Box::new(move || sandbox.postgres.signal_all(Signal::SIGCONT))
+            }),
+            Fault::FailOverPostgres => (free("Postgres".into())?, {
+                sandbox.postgres.fail_over_to_standby();
+                Box::new(move || sandbox.postgres.promote())
+            }),
+            Fault::PauseApiServer => (free("the API server".into())?, {
+                sandbox.kubernetes.signal_api_server(Signal::SIGSTOP);
+                Box::new(move || sandbox.kubernetes.signal_api_server(Signal::SIGCONT))
+            }),
+            Fault::Silence(link) => (free(format!("the link to {link:?}"))?, {
+                stage.link(link).silence_all();
+                Box::new(move || stage.link(link).silence_open_connections())
             }),
             Fault::RestartApiServer => (free("the API server".into())?, {
                 sandbox.kubernetes.restart_api_server();

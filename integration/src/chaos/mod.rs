@@ -5,6 +5,8 @@
 mod checker;
 mod faults;
 mod stage;
+mod stalls;
+mod strikes;
 mod traffic;
 
 use std::collections::BTreeMap;
@@ -12,9 +14,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 pub use checker::{Checker, Violation};
+use faults::Fault;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 pub use stage::Stage;
+pub use stalls::Stalls;
+use strikes::{Signals, Striker};
 pub use traffic::Traffic;
 
 const CHECK_EVERY: Duration = Duration::from_millis(250);
@@ -26,33 +31,49 @@ pub struct Report {
     pub acknowledged_writes: usize,
     pub pods_started: usize,
     pub instances_ended: usize,
+    /// How often work was found stalled, with `status` saying that something was wrong.
+    pub stalls_admitted: u32,
     /// From the end of the last fault until every rollout was complete.
     pub recovery: Duration,
 }
 
-/// Panics at the first violation, and if the cluster does not converge.
-pub fn run(seed: u64, faults: u32, tell: impl Fn(&str) + Sync) -> Report {
-    let stage = Stage::start();
+/// Panics at the first violation, and if the cluster does not converge. The long faults come last, and
+/// successive seeds take them in turn.
+pub fn run(seed: u64, brief_faults: u32, long_faults: usize, tell: impl Fn(&str) + Sync) -> Report {
+    let (stage, signals) = (Stage::start(), Signals::default());
     let (traffic, mut checker) = (Traffic::start(&stage), Checker::default());
+    let mut stalls = Stalls::new(stalls::NOTICE_WITHIN);
     let mut check = || {
         stage.revive();
-        let violations = checker.check(&stage, &traffic.acknowledged());
+        let mut violations = checker.check(&stage, &traffic.acknowledged());
+        violations.extend(stalls.check(&stage, || *signals.last_upset.lock()));
         assert!(violations.is_empty(), "seed {seed}: {violations:#?}");
     };
 
-    let (is_over, mut random) = (AtomicBool::new(false), StdRng::seed_from_u64(seed));
+    let mut random = StdRng::seed_from_u64(seed);
     let struck = std::thread::scope(|scope| {
         let (mut changes, mut strikes) = (StdRng::from_rng(&mut random), StdRng::from_rng(&mut random));
-        let (is_over, stage, traffic, tell) = (&is_over, &stage, &traffic, &tell);
+        let (signals, stage, traffic, tell) = (&signals, &stage, &traffic, &tell);
         scope.spawn(move || {
-            while !is_over.load(Ordering::Relaxed) {
-                traffic.step(stage, &mut changes);
+            while !signals.is_over.load(Ordering::Relaxed) {
+                if !signals.are_users_waiting.load(Ordering::Relaxed) {
+                    traffic.step(stage, &mut changes);
+                }
                 std::thread::sleep(Duration::from_millis(changes.random_range(100..700)));
             }
         });
-        let striking = scope.spawn(move || faults::strike(stage, faults, &mut strikes, is_over, tell));
+        let striking = scope.spawn(move || {
+            let mut striker = Striker::new(stage, signals, tell);
+            striker.strike_briefly(brief_faults, &mut strikes);
+            let long = Fault::long();
+            let first = (seed % long.len() as u64) as usize;
+            for fault in long.into_iter().cycle().skip(first).take(long_faults) {
+                striker.strike_for_long(fault, &mut strikes);
+            }
+            striker.struck
+        });
         // Set on a violation too, so that the other threads end.
-        let _ending = SetOnDrop(is_over);
+        let _ending = SetOnDrop(&signals.is_over);
         while !striking.is_finished() {
             check();
             std::thread::sleep(CHECK_EVERY);
@@ -82,6 +103,7 @@ pub fn run(seed: u64, faults: u32, tell: impl Fn(&str) + Sync) -> Report {
         acknowledged_writes: traffic.acknowledged().len(),
         pods_started: checker.pods_started(),
         instances_ended: checker.instances_seen(),
+        stalls_admitted: stalls.admitted,
         recovery,
     }
 }

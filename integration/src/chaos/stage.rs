@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -9,11 +10,26 @@ use crate::host::free_port;
 use crate::objects::{namespace, spec};
 use crate::relay::{Balancer, WatchProxy};
 use crate::server::{Output, Server, run};
+use crate::silencer::Silencer;
 use crate::{AgentProcess, Sandbox};
 
 pub const GROUPS: [&str; 2] = ["small", "large"];
 pub const MAX_SIZE: i32 = 8;
 pub const NAMESPACE: &str = "shop";
+pub const KINDS: [&str; 3] = ["scheduler", "autoscaler", "canary"];
+
+/// The way by which Slipway's processes reach a peer.
+#[derive(Clone, Copy, Debug)]
+pub enum Link {
+    ApiServer,
+    Postgres,
+    Server,
+    Aws,
+}
+
+impl Link {
+    pub const ALL: [Link; 4] = [Link::ApiServer, Link::Postgres, Link::Server, Link::Aws];
+}
 
 pub struct Replica {
     pub kind: &'static str,
@@ -25,7 +41,9 @@ pub struct Replica {
 pub struct Stage {
     // Dropped in this order.
     pub replicas: Vec<Replica>,
-    pub second_server: Server,
+    servers: [Server; 2],
+    /// In the order of `Link::ALL`.
+    links: [Silencer; 4],
     pub(super) streams: Balancer,
     pub(super) watches: WatchProxy,
     _services: [Balancer; 2],
@@ -36,8 +54,7 @@ pub struct Stage {
 impl Stage {
     pub fn start() -> Stage {
         let sandbox = Sandbox::with_aws();
-        let (aws, second_server) = (sandbox.aws(), Server::new(&sandbox.host, &sandbox.postgres, true, &[]));
-        second_server.start();
+        let aws = sandbox.aws();
         for (name, instance_type) in GROUPS.into_iter().zip(["m5.xlarge", "m5.2xlarge"]) {
             let template = aws.launch_template(name, instance_type);
             aws.custom_group(name, |group| {
@@ -53,21 +70,28 @@ impl Stage {
             let gate = format!("--extender-listen {} --webhook-listen {}", extenders[n], webhooks[n]);
             [("scheduler", gate), ("autoscaler", String::new()), ("canary", "--image slipway:1".into())]
         });
+        let (watches, postgres) = (WatchProxy::start(&sandbox.kubernetes.api), &sandbox.postgres);
+        let links = [&watches.url, &postgres.address(), &server, &aws.proxy.url]
+            .map(|peer| Silencer::start(peer.trim_start_matches("http://")));
+        let database = postgres.url().replace(&postgres.address(), &links[Link::Postgres as usize].address);
+        let servers =
+            [(); 2].map(|()| Server::new(&sandbox.host, postgres, true, &[]).with_database(&database));
+        for server in &servers {
+            server.start();
+        }
         let stage = Stage {
             replicas: replicas
                 .map(|(kind, flags)| Replica { kind, flags, agent: Mutex::default() })
                 .collect(),
-            streams: Balancer::start(
-                &server,
-                vec![sandbox.server.address.clone(), second_server.address.clone()],
-            ),
-            watches: WatchProxy::start(&sandbox.kubernetes.api),
+            streams: Balancer::start(&server, servers.iter().map(|server| server.address.clone()).collect()),
+            watches,
             _services: [
                 Balancer::start(&sandbox.extender, extenders.into()),
                 Balancer::start(&sandbox.webhook, webhooks.into()),
             ],
             server_url: format!("https://{server}"),
-            second_server,
+            servers,
+            links,
             sandbox,
         };
         let agents: Vec<_> = stage.replicas.iter().map(|replica| stage.spawn(replica)).collect();
@@ -77,6 +101,7 @@ impl Stage {
             .zip(agents)
             .for_each(|(replica, agent)| *replica.agent.lock() = Some(agent.ready()));
         stage.configure();
+        stage.sandbox.server.stop(Signal::SIGTERM);
         stage
     }
 
@@ -101,14 +126,23 @@ impl Stage {
     }
 
     pub fn spawn(&self, replica: &Replica) -> AgentProcess {
-        let flags = format!("{} --lease-duration 5s --server {}", replica.flags, self.server_url);
+        let address = |link| &self.link(link).address;
+        let flags =
+            format!("{} --lease-duration 5s --server https://{}", replica.flags, address(Link::Server));
         let kubeconfig = self.sandbox.kubernetes.account(
             "kube-system",
             &format!("slipway-{}", replica.kind),
-            &self.watches.url,
+            &format!("http://{}", address(Link::ApiServer)),
         );
-        self.sandbox
-            .spawn_agent_with(replica.kind, &flags, |command| _ = command.env("KUBECONFIG", kubeconfig))
+        self.sandbox.spawn_agent_with(replica.kind, &flags, |command| {
+            command
+                .env("KUBECONFIG", kubeconfig)
+                .env("AWS_ENDPOINT_URL", format!("http://{}", address(Link::Aws)));
+        })
+    }
+
+    pub(super) fn link(&self, link: Link) -> &Silencer {
+        &self.links[link as usize]
     }
 
     /// As a kubelet would. An agent ends by itself only when it starts while the API server is down.
@@ -125,10 +159,10 @@ impl Stage {
     }
 
     pub fn servers(&self) -> [&Server; 2] {
-        [&self.sandbox.server, &self.second_server]
+        self.servers.each_ref()
     }
 
-    /// The CLI, through the balancer.
+    /// The CLI, through the balancer. It shares no link with the agents.
     pub fn cli(&self, arguments: &str, input: &str) -> Output {
         run(self.sandbox.server.command(arguments).env("SLIPWAY_SERVER", &self.server_url), input.as_bytes())
     }

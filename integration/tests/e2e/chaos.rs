@@ -1,15 +1,17 @@
 //! A short fault run, and proof that its checker can fail.
 
+use std::time::{Duration, Instant};
+
 use serde_json::json;
-use slipway_integration::chaos::{self, Checker, Stage, Traffic, Violation};
+use slipway_integration::chaos::{self, Checker, Stage, Stalls, Traffic, Violation};
 use slipway_integration::eventually;
 use slipway_integration::host::block_on;
-use slipway_integration::objects::name;
+use slipway_integration::objects::{name, spec};
 
 #[test]
 fn the_invariants_hold_through_one_of_every_fault_and_the_cluster_converges() {
-    let report = chaos::run(1, 15, |step| println!("{step}"));
-    assert_eq!(report.faults.len(), 11, "{report:?}");
+    let report = chaos::run(1, 20, 0, |step| println!("{step}"));
+    assert_eq!(report.faults.len(), 13, "{report:?}");
     assert!(
         report.pods_started >= 8 && report.instances_ended > 0 && report.acknowledged_writes >= 4,
         "{report:?}"
@@ -51,4 +53,24 @@ fn the_checker_catches_an_unchecked_start_a_killed_workload_and_a_lost_write() {
     sandbox.postgres.query("DELETE FROM history WHERE name = 'right'");
     catches("a lost write is caught", |found| matches!(found, Violation::LostWrite(_)));
     catches("a config that was never stored is caught", |found| matches!(found, Violation::OutOfOrder(_)));
+}
+
+#[test]
+fn the_checker_catches_work_that_stalls_under_a_status_of_in_order() {
+    let stage = Stage::start();
+    // No pod gets a node without the scheduler, and Slipway has no way to know that it has gone.
+    stage.sandbox.kubernetes.stop_scheduler("default-scheduler");
+    let _traffic = Traffic::start(&stage);
+    stage.cli("approve sign-off -n shop --workload gated-0 --version 1", "").ok();
+    let (began, mut stalls) = (Instant::now(), Stalls::new(Duration::from_secs(2)));
+    let found = eventually("the stall is caught", || stalls.check(&stage, || began), Option::is_some);
+    assert!(matches!(&found, Some(Violation::StalledInOrder(what)) if what.contains("gated-0")), "{found:?}");
+
+    stage.cli("apply -f -", &spec("NodeGroup", "absent", "autoScalingGroup: absent, maxSize: 1")).ok();
+    eventually(
+        "a stall that status admits is no violation",
+        || stalls.check(&stage, || began),
+        Option::is_none,
+    );
+    assert!(stalls.admitted > 0);
 }

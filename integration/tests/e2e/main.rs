@@ -12,6 +12,7 @@ mod docs;
 mod drain;
 mod fit;
 mod gate;
+mod history;
 mod install;
 mod releases;
 mod rollouts;
@@ -20,6 +21,7 @@ mod silence;
 mod slow_cloud;
 mod store;
 mod together;
+mod upgrade;
 mod verdicts;
 
 use std::sync::Arc;

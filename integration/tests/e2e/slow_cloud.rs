@@ -1,9 +1,10 @@
 //! The autoscaler with many groups, an EKS API that hangs, and a memory that cannot be saved.
 
+use nix::sys::signal::Signal;
 use serde_json::json;
 use slipway_integration::aws::tag;
 use slipway_integration::fault_proxy::Fault;
-use slipway_integration::objects::{pod, spec};
+use slipway_integration::objects::{has_taint, pod, spec};
 use slipway_integration::{Sandbox, until};
 
 use crate::scale_up::{group, on};
@@ -71,4 +72,54 @@ fn while_its_memory_cannot_be_saved_the_autoscaler_still_plans_and_refuses_a_dra
     sandbox.await_output("status", "cannot record it");
     sandbox.server.cli_with("plan -f -", group("main", "minSize: 3")).fails(0, "main");
     sandbox.server.cli(&format!("drain {node}")).fails(1, "cannot record it");
+}
+
+/// A group with one empty node, whose drain would settle for an hour. Returns the node's name.
+fn idle_node(sandbox: &Sandbox) -> String {
+    sandbox.aws().create_group("main", "m5.large");
+    sandbox.apply(&[group("main", "minSize: 1"), spec("Autoscaler", "default", "drain: {settleTime: 1h}")]);
+    sandbox.await_output("get nodegroups main -o json", "\"ready\": 1");
+    sandbox.aws().instances("main").remove(0)
+}
+
+#[test]
+fn a_drain_outlasts_its_commands_timeout_and_a_pause_undoes_it_without_the_memory() {
+    let sandbox = Sandbox::with_aws();
+    let kubernetes = &sandbox.kubernetes;
+    let agent = sandbox.agent("autoscaler", "");
+    let node = idle_node(&sandbox);
+    sandbox.server.cli(&format!("drain {node} --timeout 1s")).fails(7, "its drain goes on");
+    let is_marked = || has_taint(&kubernetes.get("Node", &node), "ToBeDeletedByClusterAutoscaler");
+    until("the node is marked", is_marked);
+
+    agent.process.stop(Signal::SIGTERM);
+    // The next leader will have something to save, and cannot.
+    let emptied = json!({"immutable": true, "binaryData": {"content": ""}});
+    kubernetes.patch("ConfigMap", "kube-system/slipway-autoscaler-memory", emptied);
+    let _agent = sandbox.agent("autoscaler", "");
+    sandbox.await_output("status", "cannot record it");
+    sandbox.server.cli("pause").ok();
+    until("the drain is undone", || !is_marked());
+}
+
+#[test]
+fn activities_that_hang_for_one_group_do_not_hold_up_the_news_of_another() {
+    let sandbox = Sandbox::with_aws();
+    let (kubernetes, aws) = (&sandbox.kubernetes, sandbox.aws());
+    for name in ["short", "main"] {
+        aws.create_group(name, "m5.large");
+    }
+    aws.proxy.faults.lock().out_of_capacity.insert("short".into(), None);
+    aws.proxy.faults.lock().always.insert("DescribeScalingActivities".into(), Fault::Hang);
+    let _agent = sandbox.agent("autoscaler", "");
+    sandbox.apply(&[group("short", ""), group("main", "")]);
+    kubernetes.create(pod("default", "first", "1", on("short")));
+    let hangs = || aws.proxy.calls("DescribeScalingActivities").len();
+    until("a call hangs", || hangs() > 0);
+
+    let polls = || aws.proxy.calls("DescribeAutoScalingGroups").len();
+    let (hangs_before, polls_before) = (hangs(), polls());
+    until("two more calls hang", || hangs() >= hangs_before + 2);
+    // Retries of the first call would come with no poll in between.
+    assert!(polls() >= polls_before + 2);
 }

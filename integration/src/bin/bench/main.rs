@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used)]
 
 mod gate;
+mod history;
+mod managed_groups;
 mod planners;
 mod report;
 mod resident;
@@ -16,7 +18,7 @@ use report::Report;
 
 type Bench = fn(&mut Report);
 
-const BENCHES: [(&str, Bench); 9] = [
+const BENCHES: [(&str, Bench); 11] = [
     ("reaction", scaling::reaction),
     ("burst", scaling::burst),
     ("burst-at-once", scaling::burst_at_once),
@@ -25,6 +27,8 @@ const BENCHES: [(&str, Bench); 9] = [
     ("large", planners::large),
     ("variety", planners::variety),
     ("gate", gate::run),
+    ("history", history::run),
+    ("managed-groups", managed_groups::run),
     ("streams", streams::run),
 ];
 

@@ -1,0 +1,174 @@
+//! What Slipway 0.1 stored and promised. `integration/released/README.md` says what the files hold.
+
+use std::sync::Arc;
+
+use nix::sys::signal::Signal;
+use serde_json::{Value as Json, json};
+use slipway_integration::aws::IMAGE;
+use slipway_integration::host::{Host, Task, block_on, tool};
+use slipway_integration::objects::{deployment, has_taint, merged, namespace, node};
+use slipway_integration::postgres::Postgres;
+use slipway_integration::server::{Server, run};
+use slipway_integration::{Sandbox, eventually, until};
+
+use crate::ROOT;
+use crate::gate::approve;
+
+fn path(name: &str) -> String {
+    format!("{ROOT}/integration/released/0.1/{name}")
+}
+
+fn released(name: &str) -> String {
+    std::fs::read_to_string(path(name)).unwrap()
+}
+
+fn released_json(name: &str) -> Json {
+    serde_json::from_str(&released(name)).unwrap()
+}
+
+/// The path of the first part of `old` that `new` lacks or has changed.
+fn first_loss(old: &Json, new: &Json) -> Option<String> {
+    match old {
+        Json::Object(fields) => {
+            fields.iter().find_map(|(key, value)| Some(format!(".{key}{}", first_loss(value, &new[key])?)))
+        }
+        Json::Array(items) => items
+            .iter()
+            .enumerate()
+            .find_map(|(n, item)| Some(format!("[{n}]{}", first_loss(item, &new[n])?))),
+        _ => (old != new).then(|| format!(" was {old} and is {new}")),
+    }
+}
+
+fn released_database(host: &Arc<Host>) -> Postgres {
+    let postgres = Postgres::start(host);
+    postgres.restore(&released("postgres.sql"));
+    postgres
+}
+
+/// A cluster with the ConfigMaps of the old agents, and no server.
+fn released_cluster() -> Sandbox {
+    let sandbox = Sandbox::with_aws();
+    sandbox.server.stop(Signal::SIGTERM);
+    for map in released_json("configmaps.json").as_array().unwrap() {
+        sandbox.kubernetes.create(map.clone());
+    }
+    sandbox
+}
+
+#[test]
+fn the_api_breaks_no_client_of_the_last_release() {
+    let host = Host::new();
+    let mut buf = host.command(tool("buf"));
+    run(buf.current_dir(ROOT).args(["breaking", "--against", &path("api.binpb")]), b"").ok();
+}
+
+#[test]
+fn its_database_is_migrated_and_every_answer_still_holds_what_it_did() {
+    let host = Host::new();
+    let postgres = released_database(&host);
+    let server = Server::new(&host, &postgres, true, &[]);
+    for (command, then) in released_json("answers.json").as_object().unwrap() {
+        // No server lives to its first upkeep, which would prune what has aged in this repository.
+        server.start();
+        assert_eq!(first_loss(then, &server.json(command)), None, "slipway {command}");
+        server.stop(Signal::SIGKILL);
+    }
+}
+
+#[test]
+fn of_its_revisions_only_a_short_lived_one_is_taken_for_a_one_off() {
+    let host = Host::new();
+    let postgres = released_database(&host);
+    postgres.query(
+        "UPDATE revisions SET created_at = now() - interval '40 days', seen_at = now() - interval '40 days';
+         UPDATE revisions SET created_at = now() - interval '50 days' WHERE workload = 'web'",
+    );
+    let server = Server::new(&host, &postgres, true, &["--change-retention=1s"]);
+    server.start();
+    let left = || postgres.query("SELECT string_agg(workload, ' ') FROM revisions");
+    eventually("only the long-lived release is left", left, |left| left == "web");
+}
+
+#[test]
+fn the_scheduler_agent_starts_from_its_configmap_and_resumes_from_its_cursor() {
+    let sandbox = released_cluster();
+    let kubernetes = &sandbox.kubernetes;
+    let _agent = sandbox.agent("scheduler", &sandbox.gate_flags());
+    sandbox.install_webhook();
+    sandbox.add_node(node("a", "4", json!({})));
+    kubernetes.create(namespace("shop", true));
+    for app in ["web", "api", "bad"] {
+        kubernetes.create(deployment("shop", app, 1, "100m", json!({})));
+    }
+    kubernetes.await_running("web", 1);
+    kubernetes.await_held("api", 1, "sign-off");
+    kubernetes.await_held("bad", 1, "breaks checkout");
+
+    // The store is bound to the cluster that wrote it, whose UID cannot be made again.
+    let uid = kubernetes.get("Namespace", "kube-system")["metadata"]["uid"].clone();
+    let tokens = sandbox.postgres.query("SELECT encode(hash, 'hex') FROM tokens WHERE name = 'agents'");
+    sandbox.postgres.query("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
+    sandbox.postgres.restore(&released("postgres.sql"));
+    sandbox.postgres.query(&format!(
+        "UPDATE clusters SET uid = '{}'; UPDATE tokens SET hash = decode('{tokens}', 'hex') WHERE name = 'agents';
+         UPDATE revisions SET seen_at = now()",
+        uid.as_str().unwrap()
+    ));
+    sandbox.server.start();
+    approve(&sandbox, "api", "1");
+    kubernetes.await_running("api", 1);
+    kubernetes.await_held("bad", 1, "breaks checkout");
+}
+
+#[test]
+fn the_autoscaler_takes_up_its_learned_shapes_and_undoes_its_drain_while_paused() {
+    let sandbox = released_cluster();
+    let (kubernetes, aws) = (&sandbox.kubernetes, sandbox.aws());
+    // By name, since the learned shape is tied to it and a launch template's id is random.
+    let configuration = aws.autoscaling.create_launch_configuration().launch_configuration_name("main");
+    block_on(configuration.image_id(IMAGE).instance_type("m5.xlarge").send()).unwrap();
+    aws.custom_group("main", |group| group.launch_configuration_name("main"));
+    let marks = released_json("draining-node.json");
+    let record = marks["metadata"]["annotations"]["slipway.dev/drain"].as_str().unwrap();
+    let instance = serde_json::from_str::<Json>(record).unwrap()["instance"].as_str().unwrap().to_owned();
+    let provider = json!({"spec": {"providerID": format!("aws:///us-east-1a/{instance}")}});
+    sandbox.add_node(merged(merged(node("old", "4", json!({})), provider), marks));
+    let _agent = sandbox.agent("autoscaler", "");
+    until("the drain is undone", || {
+        !has_taint(&kubernetes.get("Node", "old"), "ToBeDeletedByClusterAutoscaler")
+    });
+
+    // Only the old agent's memory says that the group's nodes have this resource.
+    let container =
+        json!({"name": "main", "image": "fpga:1", "resources": {"limits": {"example.com/fpga": "1"}}});
+    kubernetes.create(deployment("default", "fpga", 1, "", json!({"containers": [container]})));
+    sandbox.server.cli("resume").ok();
+    until("the group grows", || aws.desired("main") == 1);
+}
+
+#[test]
+fn a_verdict_by_image_is_not_sent_to_a_server_that_would_ignore_the_image() {
+    // It answers every call as 0.1 answers one that it lacks.
+    let (listener, host) = (block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap(), Host::new());
+    let address = listener.local_addr().unwrap();
+    let paths = Arc::new(parking_lot::Mutex::new(Vec::new()));
+    let seen = paths.clone();
+    let routes = axum::Router::new().fallback(async move |uri: axum::http::Uri| {
+        seen.lock().push(uri.path().to_owned());
+        [("content-type", "application/grpc"), ("grpc-status", "12")]
+    });
+    let _server = Task::spawn(async move {
+        let incoming = tonic::transport::server::TcpIncoming::from(listener);
+        tonic::transport::Server::builder()
+            .add_routes(routes.into())
+            .serve_with_incoming(incoming)
+            .await
+            .unwrap();
+    });
+    let mut approve = host.command(slipway_integration::host::binary());
+    approve.env("SLIPWAY_SERVER", format!("http://{address}"));
+    approve.args("approve ok -n shop --workload web --version 1 --image web:999".split(' '));
+    run(&mut approve, b"").fails(8, "the server is too old");
+    assert_eq!(*paths.lock(), ["/slipway.v1.RunService/ListApprovals"]);
+}
