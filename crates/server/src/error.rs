@@ -69,7 +69,7 @@ impl From<sqlx::Error> for Error {
                 return Error::new(Code::InvalidArgument, "text may not hold a NUL character");
             }
             sqlx::Error::Database(_) if state == "55P03" => {
-                let message = "another transaction has held a lock in the database for 15s; \
+                let message = "another transaction has held a lock in the database for 9s; \
                     look for it in pg_stat_activity";
                 tracing::warn!("{message}");
                 return Error::new(Code::Unavailable, message);

@@ -14,21 +14,22 @@ const ACQUIRE_LIMIT: Duration = Duration::from_secs(5);
 const WORK_LIMIT: Duration = Duration::from_secs(35);
 
 /// A frozen replica must not keep a cluster's lock, and a commit must be on disk when acknowledged.
+/// A writer may wait twice for a row, first behind other writers, and must do both within its call's 20s.
 /// Queries have optional filters, and only a plan for the values at hand can use their indexes.
 /// Compiling such a plan would take longer than running it.
 const SESSION_SETTINGS: &str = "
     SET plan_cache_mode = force_custom_plan;
     SET jit = off;
-    SET idle_in_transaction_session_timeout = '10s';
+    SET idle_in_transaction_session_timeout = '8s';
     SET statement_timeout = '30s';
-    SET lock_timeout = '15s';
+    SET lock_timeout = '9s';
     SET default_transaction_isolation = 'read committed';
     SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'";
 
 /// The migration lock belongs to the session, so Postgres must end one whose replica was cut off.
 /// `idle_session_timeout` exists from Postgres 14.
 pub(super) const MIGRATION_SETTINGS: &str = "
-    SELECT set_config(name, '10s', false) FROM pg_settings
+    SELECT set_config(name, '8s', false) FROM pg_settings
     WHERE name IN ('idle_session_timeout', 'idle_in_transaction_session_timeout')";
 
 /// For work that no caller's deadline covers.
