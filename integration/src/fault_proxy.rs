@@ -45,10 +45,18 @@ pub struct Faults {
     pub resized_at: Vec<SystemTime>,
 }
 
-/// The reads that have been seen, by body, each with its headers and its answer since the last write.
+/// EKS names a call by its method and path, and the other services by its body.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Read {
+    method: Method,
+    uri: String,
+    body: Vec<u8>,
+}
+
+/// The reads that have been seen, each with its headers and its answer since the last write.
 #[derive(Default)]
 struct Answers {
-    known: HashMap<Vec<u8>, (HeaderMap, Option<String>)>,
+    known: HashMap<Read, (HeaderMap, Option<String>)>,
     writes: u64,
 }
 
@@ -197,9 +205,9 @@ async fn relay(
     }
     headers.remove("content-length");
     headers.remove("host");
-    let is_read = action.starts_with("Describe");
+    let is_read = action.starts_with("Describe") || method == Method::GET;
     let (status, text) = if is_read && shared.faults.lock().answers_at_once {
-        shared.recall(headers, body).await
+        shared.recall(headers, Read { method, uri: uri.to_string(), body }).await
     } else {
         shared.forward(method, &uri.to_string(), headers, body).await
     };
@@ -235,18 +243,19 @@ impl Shared {
         }
     }
 
-    async fn recall(&self, headers: HeaderMap, body: Vec<u8>) -> (StatusCode, String) {
+    async fn recall(&self, headers: HeaderMap, read: Read) -> (StatusCode, String) {
         let writes = {
             let answers = self.answers.lock();
-            if let Some((_, Some(text))) = answers.known.get(&body) {
+            if let Some((_, Some(text))) = answers.known.get(&read) {
                 return (StatusCode::OK, text.clone());
             }
             answers.writes
         };
-        let (status, text) = self.forward(Method::POST, "/", headers.clone(), body.clone()).await;
+        let (status, text) =
+            self.forward(read.method.clone(), &read.uri, headers.clone(), read.body.clone()).await;
         let mut answers = self.answers.lock();
         if status.is_success() && answers.writes == writes {
-            answers.known.insert(body, (headers, Some(text.clone())));
+            answers.known.insert(read, (headers, Some(text.clone())));
         }
         (status, text)
     }
@@ -255,11 +264,11 @@ impl Shared {
     fn forget(self: &Arc<Self>) {
         let mut answers = self.answers.lock();
         answers.writes += 1;
-        for (body, (headers, answer)) in &mut answers.known {
-            if body.starts_with(b"Action=DescribeAutoScalingGroups") {
+        for (read, (headers, answer)) in &mut answers.known {
+            if read.body.starts_with(b"Action=DescribeAutoScalingGroups") {
                 *answer = None;
-                let (shared, headers, body) = (self.clone(), headers.clone(), body.clone());
-                tokio::spawn(async move { shared.recall(headers, body).await });
+                let (shared, headers, read) = (self.clone(), headers.clone(), read.clone());
+                tokio::spawn(async move { shared.recall(headers, read).await });
             }
         }
     }

@@ -4,7 +4,6 @@ use std::time::{Duration, SystemTime};
 
 use nix::sys::signal::Signal;
 use serde_json::json;
-use slipway_integration::machines::Boot;
 use slipway_integration::objects::{pod, spec};
 use slipway_integration::{Sandbox, until};
 
@@ -40,16 +39,13 @@ pub fn run(report: &mut Report) {
         agent.process.stop(Signal::SIGTERM);
         let selector = json!({"nodeSelector": {"eks.amazonaws.com/nodegroup": name}});
         sandbox.kubernetes.create(pod(NAMESPACE, name, "3", selector));
-        let labels = json!({"metadata": {"labels": {"eks.amazonaws.com/nodegroup": name}}});
-        sandbox.machines.set_boot(name, Boot { node: labels, ..Boot::default() });
         let started = SystemTime::now();
         agent = autoscaler(&sandbox);
         let resized_at = || aws.proxy.faults.lock().resized_at.get(n).copied();
         until("a node is asked for", || resized_at().is_some());
         times.push(millis(resized_at().unwrap().duration_since(started).unwrap()));
-        until("the pod has its node", || {
-            sandbox.kubernetes.get("Pod", &format!("{NAMESPACE}/{name}"))["spec"]["nodeName"].is_string()
-        });
+        sandbox.kubernetes.delete("Pod", &format!("{NAMESPACE}/{name}"));
+        until("the group has grown", || aws.desired(name) == 1);
     }
     report.add("60 managed groups: process start to the first scaling request", median(times), "ms", 3000.0);
 }
