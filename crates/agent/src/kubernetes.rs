@@ -14,6 +14,7 @@ use kube::runtime::watcher::Event;
 use kube::{Client, Config, Resource};
 use serde_json::{Value as Json, json};
 use slipway_core::cluster::{Name, Node, Pod};
+pub use slipway_core::node_change::NodeEdit;
 
 use crate::index::Table;
 use crate::transport;
@@ -266,15 +267,6 @@ pub struct LiveParts {
     resource_version: String,
     /// As they came, so that fields we do not read are written back.
     taints: Vec<Json>,
-}
-
-/// A value of `None` removes its key.
-#[derive(Default)]
-pub struct NodeEdit {
-    pub add_taint: Option<slipway_core::taint::Taint>,
-    pub remove_taints: Vec<&'static str>,
-    pub labels: Vec<(&'static str, Option<String>)>,
-    pub annotations: Vec<(&'static str, Option<String>)>,
 }
 
 #[cfg(test)]

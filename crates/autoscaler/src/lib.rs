@@ -1,19 +1,16 @@
-//! The autoscaler agent. One loop surveys the groups, calls `core`'s planners, and starts what they
-//! ask for; calls to AWS and drains run beside it, so that no group waits for another.
+//! The autoscaler agent. It drives `core`'s Engine, which makes every decision, and carries out its
+//! effects on Kubernetes and AWS.
 
-mod boots;
-mod cloud;
 mod control;
+mod decisions;
 mod drain;
-mod grow;
+mod execute;
+mod groups;
 mod memory;
 mod metrics;
+mod nodes;
 pub mod pause;
-mod preview;
-mod registration;
 mod requests;
-mod shadow;
-mod shrink;
 mod sources;
 mod status;
 
@@ -22,6 +19,7 @@ use std::time::Duration;
 
 use slipway_agent::Agent;
 use slipway_agent::index::Table;
+use slipway_core::autoscale::Poll;
 use slipway_core::cloud::{Cloud, TagFilter};
 use slipway_core::import::ListedGroup;
 use tokio::sync::watch;
@@ -55,8 +53,9 @@ pub async fn run(
     };
     // Credentials and instance types are fetched while the cluster is listed, so that a new leader has them.
     let warm_up = async {
-        agent.wait_until(|| !agent.view(control::wanted_groups).is_empty()).await;
-        cloud.describe(&Vec::from_iter(agent.view(control::wanted_groups))).await.ok();
+        let groups = || agent.view(|view| Poll::of(&view.desired.config).groups);
+        agent.wait_until(|| !groups().is_empty()).await;
+        cloud.describe(&Vec::from_iter(groups().iter().map(ToString::to_string))).await.ok();
         std::future::pending().await
     };
     tokio::select! {

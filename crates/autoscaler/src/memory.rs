@@ -7,22 +7,21 @@ use slipway_agent::Agent;
 use slipway_agent::shelf::Shelf;
 use slipway_api::pb;
 use slipway_core::fleet::{GroupMemory, Memory};
+use tokio::sync::Mutex;
 
-pub const ALERTS: &str = "memory";
-/// Operators' requests wait for a save, and must still be answered in time.
+const ALERTS: &str = "memory";
 const SAVE_LIMIT: Duration = Duration::from_secs(8);
 
-pub struct Keeper {
-    shelf: Shelf,
-    saved: Memory,
-    pub groups: Memory,
-}
+pub struct Store(Mutex<Shelf>);
 
-impl Keeper {
-    pub async fn load(agent: &Agent) -> Keeper {
-        let mut shelf = Shelf::new(agent, "memory");
+impl Store {
+    pub fn new(agent: &Agent) -> Store {
+        Store(Mutex::new(Shelf::new(agent, "memory")))
+    }
+
+    pub async fn load(&self, agent: &Agent) -> Memory {
         let bytes = loop {
-            match shelf.load().await {
+            match self.0.lock().await.load().await {
                 Ok(bytes) => break bytes.unwrap_or_default(),
                 Err(error) => {
                     let message = format!("does nothing until it can read its memory: {error:#}");
@@ -31,30 +30,27 @@ impl Keeper {
             }
             tokio::time::sleep(Duration::from_secs(1)).await;
         };
-        let lines = bytes
-            .split(|byte| *byte == b'\n')
-            .filter(|line| !line.is_empty())
-            .map(serde_json::from_slice::<(String, GroupMemory)>);
-        let groups: Memory = lines
-            .filter_map(|line| {
-                line.inspect_err(|error| {
-                    tracing::warn!("a group's memory is damaged, and starts afresh: {error}")
-                })
-                .ok()
-            })
-            .collect();
-        Keeper { shelf, saved: groups.clone(), groups }
+        agent.set_alerts(ALERTS, Vec::new());
+        let mut memory = Memory::new();
+        for line in bytes.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
+            match serde_json::from_slice::<(String, GroupMemory)>(line) {
+                Ok((name, group)) => {
+                    memory.insert(name, group);
+                }
+                Err(error) => tracing::warn!("a group's memory is damaged, and starts afresh: {error}"),
+            }
+        }
+        memory
     }
 
-    pub async fn save(&mut self) -> anyhow::Result<()> {
-        if self.groups != self.saved {
-            let line = |entry: (&String, &GroupMemory)| {
-                Ok((entry.0.clone(), (serde_json::to_string(&entry)? + "\n").into_bytes()))
-            };
-            let save = self.shelf.save(self.groups.iter().map(line).collect::<anyhow::Result<_>>()?);
-            tokio::time::timeout(SAVE_LIMIT, save).await.context("the Kubernetes API does not answer")??;
-            self.saved.clone_from(&self.groups);
-        }
-        Ok(())
+    pub async fn save(&self, memory: &Memory) -> anyhow::Result<()> {
+        let line = |entry: (&String, &GroupMemory)| {
+            Ok((entry.0.clone(), (serde_json::to_string(&entry)? + "\n").into_bytes()))
+        };
+        let lines = memory.iter().map(line).collect::<anyhow::Result<_>>()?;
+        let mut shelf = self.0.lock().await;
+        tokio::time::timeout(SAVE_LIMIT, shelf.save(lines))
+            .await
+            .context("the Kubernetes API does not answer")?
     }
 }

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Instant;
 
+use crate::ids::ScalingGroupName;
 use crate::schema::Labels;
 use crate::taint::Taint;
 use crate::time::Timestamp;
@@ -61,6 +63,33 @@ impl ScalingGroup {
 
     pub fn instance(&self, id: &str) -> Option<&Instance> {
         self.instances.iter().find(|instance| instance.id == id)
+    }
+}
+
+/// What AWS said of a group.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Look {
+    pub group: ScalingGroupName,
+    /// When the call began. Answers are put in order by it, so it must not follow the wall clock.
+    pub asked_at: Instant,
+    pub found: Option<ScalingGroup>,
+}
+
+impl Look {
+    pub fn new(group: ScalingGroupName, asked_at: Instant, found: Option<ScalingGroup>) -> Look {
+        Look { group, asked_at, found }
+    }
+
+    /// The group as it is once `instance` has been terminated, at `at`.
+    pub(crate) fn without(mut self, instance: &str, decrement: bool, at: Instant) -> Look {
+        if let Some(group) = &mut self.found {
+            if decrement && let Some(ended) = group.instance(instance) {
+                group.desired = group.desired.saturating_sub(ended.weight);
+            }
+            group.instances.retain(|other| other.id != instance);
+        }
+        Look { asked_at: at, ..self }
     }
 }
 

@@ -1,17 +1,22 @@
 //! Slipway's decisions, as synchronous functions of plain data: specs and their validation, a
 //! compact model of a cluster, `fit`, and the planners. Nothing here does I/O or reads a clock.
 
+pub mod autoscale;
 pub mod canary;
+pub mod capacity;
 pub mod cloud;
 pub mod cluster;
 pub mod config;
+pub mod decision;
 pub mod document;
 pub mod drain;
 pub mod fit;
 pub mod fleet;
 pub mod gate;
+pub mod ids;
 pub mod import;
 pub mod names;
+pub mod node_change;
 #[cfg(test)]
 #[path = "../tests/parsers/property.rs"]
 mod property;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 pub use jiff::Timestamp;
 
 use crate::text::quote;
@@ -48,6 +49,12 @@ pub fn after(start: Timestamp, duration: Duration) -> Timestamp {
 /// Zero when `since` lies in the future.
 pub fn elapsed(since: Timestamp, now: Timestamp) -> Duration {
     Duration::try_from(now.duration_since(since)).unwrap_or_default()
+}
+
+/// The pause before another try: `first`, doubled for each earlier failure, and at most `longest`.
+pub fn backoff(first: Duration, longest: Duration, earlier_failures: u32) -> Duration {
+    let pauses = ExponentialBuilder::new().with_min_delay(first).with_max_delay(longest).with_max_times(32);
+    pauses.build().nth(earlier_failures as usize).unwrap_or(longest)
 }
 
 /// The earliest moment at which a planner's answer can change with no new event.

@@ -41,8 +41,13 @@ impl Context {
 
     /// The span of a revision: within the pipeline's trace if it gave one, else the root of its own.
     pub fn of_revision(id: &str, pipeline: &str) -> Context {
-        let own = Context { trace: derive("trace", id), span: derive("span", id) as u64, sampled: true };
-        Context::parse(pipeline).map_or(own, |pipeline| Context { span: own.span, ..pipeline })
+        Context::derived(Context::parse(pipeline).as_ref(), id)
+    }
+
+    /// A span whose ids follow from `seed`: under `parent`, or the root of a trace of its own.
+    pub fn derived(parent: Option<&Context>, seed: &str) -> Context {
+        let own = Context { trace: derive("trace", seed), span: derive("span", seed) as u64, sampled: true };
+        parent.map_or(own, |parent| Context { span: own.span, ..*parent })
     }
 
     pub fn trace_id(&self) -> String {

@@ -1,7 +1,14 @@
-//! Which pods may be evicted, and the record that a drain keeps on its Node.
+//! Emptying a node and ending its instance. Each step is recorded on the Node before it is taken, so
+//! that whoever leads next can finish the drain or undo it.
 
+mod facts;
+mod next;
 mod record;
 mod rules;
+mod terms;
 
+pub use facts::{Drain, Reply};
+pub use next::{Ending, Eviction, Task};
 pub use record::{ANNOTATION, LOAD_BALANCER_LABEL, Reason, Record, Step};
 pub use rules::{Blocker, EVICT_DAEMON, Fate, Rules, node_protection};
+pub use terms::{Terms, Workloads};

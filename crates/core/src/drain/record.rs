@@ -76,9 +76,13 @@ impl Record {
         (node.instance.as_ref() == Some(&record.instance)).then_some(record)
     }
 
+    /// Whether the node has a record that is damaged, or that only a later release understands.
+    pub fn is_unreadable(node: &Node) -> bool {
+        node.annotation(ANNOTATION).is_some_and(|json| serde_json::from_str::<Record>(json).is_err())
+    }
+
     pub fn may_be_reclaimed(&self) -> bool {
-        self.step != Step::Terminating
-            && matches!(self.reason, Reason::Empty | Reason::Unneeded | Reason::Retired)
+        self.step != Step::Terminating && self.reason.terms().yields_to_demand
     }
 
     /// Why the config no longer allows this drain. It needs nothing from AWS, which may be slow to answer.
@@ -87,27 +91,15 @@ impl Record {
         let Some(spec) = specs.find(|spec| spec.auto_scaling_group == self.auto_scaling_group) else {
             return Some("its NodeGroup has gone");
         };
-        let settings = config.settings();
-        match self.reason {
-            _ if spec.is_dry_run(&settings) => Some("its group is in dry run"),
-            Reason::Requested(_) | Reason::FailedProof => None,
-            _ if !spec.may_scale_down(&settings) => Some("scale-down was turned off"),
-            Reason::Retired | Reason::Deadline if spec.headroom.is_none() => {
-                Some("its group has no headroom policy")
-            }
-            _ => None,
+        let (settings, terms) = (config.settings(), self.reason.terms());
+        if spec.is_dry_run(&settings) {
+            Some("its group is in dry run")
+        } else if terms.needs_scale_down && !spec.may_scale_down(&settings) {
+            Some("scale-down was turned off")
+        } else if terms.needs_headroom_policy && spec.headroom.is_none() {
+            Some("its group has no headroom policy")
+        } else {
+            None
         }
-    }
-}
-
-impl Reason {
-    /// The node was chosen for having no workloads, so one that appears ends the drain.
-    pub fn expects_empty(&self) -> bool {
-        matches!(self, Reason::Empty | Reason::Retired)
-    }
-
-    /// The node goes even if its pods do not. Only "do not evict" keeps it.
-    pub fn is_forced(&self) -> bool {
-        matches!(self, Reason::Unready | Reason::Deadline)
     }
 }

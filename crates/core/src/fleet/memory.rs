@@ -107,6 +107,52 @@ impl GroupMemory {
         (self.short_since, self.grew_at) = (Some(now), Some(now));
     }
 
+    /// `desired` is what AWS has said since, and `withdrawn` the units that the change was to take back.
+    pub(crate) fn resize_failed(&mut self, desired: Option<u32>, withdrawn: u32) {
+        // Whatever the size is now, nobody has undone a change of ours.
+        let has_taken_effect = self.desired.take() == desired;
+        if !has_taken_effect {
+            self.planned_zones.clear();
+            self.owed += withdrawn;
+            self.failing |= withdrawn > 0;
+        }
+    }
+
+    pub(crate) fn booted(&mut self, instance: &str) {
+        if let Some(sighting) = self.instances.get_mut(instance) {
+            sighting.request = None;
+        }
+    }
+
+    /// Takes, by instance id, since when each unneeded node has been so.
+    pub(crate) fn note_unneeded(&mut self, unneeded: &BTreeMap<String, Timestamp>) {
+        for (id, sighting) in &mut self.instances {
+            sighting.unneeded_since = unneeded.get(id).copied();
+        }
+    }
+
+    pub(crate) fn reaping(&mut self, instance: &str, now: Timestamp) {
+        self.reaped_at = Some(now);
+        self.set_leaving(instance, true);
+    }
+
+    pub(crate) fn removed(&mut self, instance: &str, now: Timestamp) {
+        self.shrank_at = Some(now);
+        self.set_leaving(instance, true);
+    }
+
+    /// A drain has ended with the node kept.
+    pub(crate) fn kept(&mut self, instance: &str) {
+        self.set_leaving(instance, false);
+    }
+
+    fn set_leaving(&mut self, instance: &str, leaving: bool) {
+        if let Some(sighting) = self.instances.get_mut(instance) {
+            sighting.leaving = leaving;
+            sighting.unneeded_since = None;
+        }
+    }
+
     pub fn back_off(&mut self, reason: String, settings: &ScaleUp, now: Timestamp) {
         let pause = match &self.backoff {
             Some(last) if now < last.until => return,

@@ -124,6 +124,22 @@ impl Group {
         self.members.iter().filter(|member| member.stage == stage).count() as u32
     }
 
+    /// Whether the autoscaler may change it.
+    pub fn is_live(&self) -> bool {
+        !self.dry_run && self.hands_off.is_none()
+    }
+
+    /// Whether it has asked for a node that has not registered yet.
+    pub fn awaits_instances(&self) -> bool {
+        let is_awaited = |member: &Member| member.stage == Stage::Starting && member.node.is_none();
+        self.unlaunched > 0 || self.members.iter().any(is_awaited)
+    }
+
+    pub fn is_scale_in_protected(&self) -> bool {
+        self.cloud.protects_new_instances
+            && self.members.iter().all(|member| member.instance.protected || member.stage == Stage::Starting)
+    }
+
     /// The members that have registered.
     pub fn nodes(&self) -> impl Iterator<Item = (&Member, &Arc<Node>)> {
         self.members.iter().filter_map(|member| Some((member, member.node.as_ref()?)))
@@ -299,7 +315,8 @@ impl Survey<'_> {
         if group.dry_run {
             return None;
         }
-        for node in group.nodes().map(|(_, node)| node).filter(|node| Record::of(node).is_none()) {
+        let is_marked_by_us = |node: &Node| Record::of(node).is_some() || Record::is_unreadable(node);
+        for node in group.nodes().map(|(_, node)| node).filter(|node| !is_marked_by_us(node)) {
             for taint in node.taints.iter().filter(|taint| taints::AUTOSCALERS.contains(&taint.key.as_str()))
             {
                 if taints::stamp_of(taint).is_some_and(|at| !wake.reached(after(at, FRESH_TAINT), self.now)) {

@@ -244,13 +244,16 @@ impl Observation<'_> {
             memory.requests.remove(0);
         }
         memory.undone.retain(|at| elapsed(*at, self.now) < RIVALRY);
-        memory.zone_misses.retain(|_, (_, at)| elapsed(*at, self.now) < self.settings.max_backoff);
+        memory
+            .zone_misses
+            .retain(|_, (_, at)| !wake.reached(after(*at, self.settings.max_backoff), self.now));
         if missing == 0 {
             (memory.short_since, memory.failing) = (None, false);
             let missed: std::collections::BTreeSet<_> = memory.planned_zones.drain(..).collect();
             for zone in missed.into_iter().filter(|_| self.group.zones.len() > 1) {
                 let misses = memory.zone_misses.get(&zone).map_or(0, |(misses, _)| *misses);
                 memory.zone_misses.insert(zone, (misses + 1, self.now));
+                wake.at(after(self.now, self.settings.max_backoff));
             }
             return;
         }

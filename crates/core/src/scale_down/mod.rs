@@ -11,6 +11,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::capacity::Spare;
 use crate::cluster::{GPU, Name, Node, Pod};
 use crate::drain::{Reason, Record, Rules, Step, node_protection};
 use crate::fit::Slot;
@@ -45,6 +46,16 @@ pub struct Plan {
 
 /// `wanted` are the nodes that waiting pods are expected to take.
 pub fn plan(fleet: &Fleet, judge: &Judge<'_>, wanted: &BTreeSet<Name>) -> Plan {
+    plan_around(fleet, judge, wanted, &BTreeMap::new())
+}
+
+/// `resting` are the nodes that could not be written to, each with until when it is left alone.
+pub(crate) fn plan_around(
+    fleet: &Fleet,
+    judge: &Judge<'_>,
+    wanted: &BTreeSet<Name>,
+    resting: &BTreeMap<Name, Timestamp>,
+) -> Plan {
     let rules = Rules::new(&fleet.settings, judge);
     let mut planner = Planner::new(fleet, Simulation::new(judge.cluster, &rules), judge.now);
     // Their room is spoken for.
@@ -58,7 +69,7 @@ pub fn plan(fleet: &Fleet, judge: &Judge<'_>, wanted: &BTreeSet<Name>) -> Plan {
         for (member, node) in group.nodes() {
             let Some(slot) = planner.simulation.board.find(&node.name) else { continue };
             let candidate = Candidate { index, group, member, node, slot };
-            match planner.screen(&candidate, wanted) {
+            match planner.screen(&candidate, wanted, resting.get(&node.name).copied()) {
                 Ok(()) => open.push(candidate),
                 Err(stay) => planner.stay(&candidate, stay),
             }
@@ -85,8 +96,8 @@ struct Candidate<'a> {
 struct Planner<'a> {
     fleet: &'a Fleet,
     simulation: Simulation<'a>,
-    /// By group: the nodes and capacity units that it has beyond its minimums.
-    spare: Vec<(u32, u32)>,
+    /// By group.
+    spare: Vec<Spare>,
     /// How many more removals may start, of empty nodes and of others.
     empty_slots: u32,
     drain_slots: u32,
@@ -101,18 +112,7 @@ impl<'a> Planner<'a> {
         let (mut empty_slots, mut drain_slots) = (limits.max_empty_bulk, limits.max_parallel_drains);
         let mut spare = Vec::new();
         for group in &fleet.groups {
-            let staying =
-                group.members.iter().filter(|member| !matches!(member.stage, Stage::Draining | Stage::Lost));
-            let leaving_units: u32 = group
-                .members
-                .iter()
-                .filter(|member| member.stage == Stage::Draining)
-                .map(|member| member.instance.weight)
-                .sum();
-            spare.push((
-                (staying.count() as u32).saturating_sub(group.spec.min_size),
-                group.units().saturating_sub(group.cloud.min + leaving_units),
-            ));
+            spare.push(Spare::of(group));
             for (node, record) in
                 group.nodes().map(|(_, node)| node).filter_map(|node| Some((node, Record::of(node)?)))
             {
@@ -179,11 +179,23 @@ impl<'a> Planner<'a> {
     }
 
     /// Deals with a node that is not in ordinary service. `Ok` leaves it to its group's policy.
-    fn screen(&mut self, candidate: &Candidate<'_>, wanted: &BTreeSet<Name>) -> Result<(), Stay> {
+    fn screen(
+        &mut self,
+        candidate: &Candidate<'_>,
+        wanted: &BTreeSet<Name>,
+        rests_until: Option<Timestamp>,
+    ) -> Result<(), Stay> {
         let Candidate { group, member, node, .. } = *candidate;
-        Record::of(node).map_or(Ok(()), |record| Err(Stay::Draining(record.step, record.reason)))?;
-        group.hands_off.clone().map_or(Ok(()), |why| Err(Stay::HandsOff(why)))?;
-        node_protection(node).map_or(Ok(()), |annotation| Err(Stay::Protected(annotation)))?;
+        if let Some(record) = Record::of(node) {
+            return Err(Stay::Draining(record.step, record.reason));
+        }
+        if let Some(why) = &group.hands_off {
+            return Err(Stay::HandsOff(why.clone()));
+        }
+        if let Some(annotation) = node_protection(node) {
+            return Err(Stay::Protected(annotation));
+        }
+        self.cool_down(rests_until, Duration::ZERO, "a write to it failed")?;
         let failed_proof = group.proof(node) == Proof::Failed;
         match member.stage {
             _ if group.cloud.is_suspended("Terminate") => Err(Stay::Suspended),
@@ -224,15 +236,19 @@ impl<'a> Planner<'a> {
     }
 
     fn has_spare(&self, candidate: &Candidate<'_>) -> Result<(), Stay> {
-        let (nodes, units) = self.spare[candidate.index];
-        if nodes > 0 && units >= candidate.member.instance.weight { Ok(()) } else { Err(Stay::MinSize) }
+        if self.spare[candidate.index].covers(candidate.member.instance.weight) {
+            Ok(())
+        } else {
+            Err(Stay::MinSize)
+        }
     }
 
     fn take_spare(&mut self, candidate: &Candidate<'_>) -> Result<(), Stay> {
-        self.has_spare(candidate)?;
-        let (nodes, units) = &mut self.spare[candidate.index];
-        (*nodes, *units) = (*nodes - 1, *units - candidate.member.instance.weight);
-        Ok(())
+        if self.spare[candidate.index].take(candidate.member.instance.weight) {
+            Ok(())
+        } else {
+            Err(Stay::MinSize)
+        }
     }
 
     /// Starts a removal, or says that it must queue. Dry runs take no turn from live groups.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Stay;
-use crate::cluster::{Budget, Cluster, Node, Pod};
+use crate::cluster::{Budget, Cluster, Needs, Node, Pod};
 use crate::drain::{Blocker, Fate, Reason, Rules};
 use crate::fit::{Board, Probe};
 use crate::fleet::taints;
@@ -18,9 +18,9 @@ pub(super) struct Simulation<'a> {
     closed: Vec<bool>,
     received: Vec<bool>,
     /// Where the last pod with these needs found room, so that the next does not try the full nodes again.
-    hints: HashMap<usize, usize>,
-    /// Disruptions that earlier removals use, by budget.
-    spent: HashMap<*const Budget, i64>,
+    hints: HashMap<Arc<Needs>, usize>,
+    /// Disruptions that earlier removals use, by the budget's namespace and name.
+    spent: HashMap<(&'a str, &'a str), i64>,
 }
 
 impl<'a> Simulation<'a> {
@@ -67,8 +67,10 @@ impl<'a> Simulation<'a> {
 
     fn check(&self, fates: &[(Arc<Pod>, Fate)], reason: &Reason) -> Result<(), Stay> {
         for (pod, fate) in fates {
-            let is_used_up = |budget: &&Arc<Budget>| {
-                self.spent.get(&Arc::as_ptr(budget)).is_some_and(|spent| *spent >= budget.disruptions_allowed)
+            let is_used_up = |budget: &&'a Arc<Budget>| {
+                self.spent
+                    .get(&(&*budget.namespace, budget.name.as_str()))
+                    .is_some_and(|spent| *spent >= budget.disruptions_allowed)
             };
             let blocker = match fate {
                 Fate::Block(blocker @ Blocker::Protected(_)) => Some(blocker.clone()),
@@ -108,13 +110,13 @@ impl<'a> Simulation<'a> {
     fn charge(&mut self, fates: &[(Arc<Pod>, Fate)]) {
         let evicted = fates.iter().filter(|(_, fate)| matches!(fate, Fate::Move | Fate::Evict));
         for budget in evicted.filter_map(|(pod, _)| self.rules.charged_budget(pod)) {
-            *self.spent.entry(Arc::as_ptr(budget)).or_default() += 1;
+            *self.spent.entry((&budget.namespace, &budget.name)).or_default() += 1;
         }
     }
 
     fn rehome(&mut self, pod: &Arc<Pod>) -> Option<usize> {
         let probe = Probe::new(&self.board, pod);
-        let hint = self.hints.entry(Arc::as_ptr(&pod.needs).addr()).or_default();
+        let hint = self.hints.entry(pod.needs.clone()).or_default();
         let mut order = (*hint..self.destinations.len()).chain(0..*hint);
         let at = order.find(|&at| {
             !self.closed[self.destinations[at]] && probe.fits(&self.board.slots()[self.destinations[at]])

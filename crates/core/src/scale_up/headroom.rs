@@ -7,10 +7,11 @@ use super::Cause;
 use super::classes::classify;
 use super::placement::Planner;
 use crate::cluster::{Name, Pod, Resources};
+use crate::drain::node_protection;
 use crate::fit::{Board, Probe, Slot};
 use crate::fleet::{Group, Stage};
 use crate::spec::ScaleUp;
-use crate::time::{Timestamp, elapsed};
+use crate::time::{Timestamp, after};
 
 /// A group's requests, and the nodes that are open to them. A tainted node is left out together
 /// with its pods, so that tainting one does not make the rest look busier.
@@ -139,17 +140,16 @@ impl Planner<'_> {
                 self.keep(slot);
                 load.add(&self.board.slots()[slot]);
             }
-            let is_too_old = |member: &crate::fleet::Member| {
-                member.node.as_ref().zip(policy.max_node_age).is_some_and(|(node, age)| {
-                    elapsed(node.created, now) > age && crate::drain::node_protection(node).is_none()
-                })
-            };
+            let mut has_old_node = false;
+            if let Some(age) = policy.max_node_age {
+                for (_, node) in group.nodes().filter(|(_, node)| node_protection(node).is_none()) {
+                    has_old_node |= self.plan.wake.reached(after(node.created, age), now);
+                }
+            }
             let rests_at_minimum =
                 group.size() == group.spec.min_size && group.count(Stage::Ready) == group.size();
             match lacking(&load) {
-                0 if rests_at_minimum && group.members.iter().any(is_too_old) => {
-                    self.buy_for_group(index, 1, Cause::NodeAge)
-                }
+                0 if rests_at_minimum && has_old_node => self.buy_for_group(index, 1, Cause::NodeAge),
                 nodes => self.buy_for_group(index, nodes, Cause::Headroom),
             }
         }

@@ -1,0 +1,149 @@
+//! Carries out the Engine's effects, each in a task of its own, so that no group waits for another.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::bail;
+use slipway_agent::Agent;
+use slipway_core::autoscale::{Effect, Outcome, Poll};
+use slipway_core::cloud::Cloud;
+use slipway_core::cluster::Name;
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use tokio::time::Instant;
+
+use crate::groups::Groups;
+use crate::memory::Store;
+use crate::{decisions, drain, nodes};
+
+/// Dropping it ends all of its tasks.
+pub struct Executor {
+    agent: Arc<Agent>,
+    groups: Arc<Groups>,
+    store: Arc<Store>,
+    effects: JoinSet<Outcome>,
+    /// Work whose result the Engine does not need.
+    errands: JoinSet<()>,
+    /// By node, the means to call off each drain.
+    call_offs: HashMap<Name, watch::Sender<Option<String>>>,
+    /// When the last poll ended. `None` while one is under way.
+    polled_at: Option<Instant>,
+}
+
+fn as_text<T>(result: anyhow::Result<T>) -> Result<(), String> {
+    result.map(drop).map_err(|error| format!("{error:#}"))
+}
+
+impl Executor {
+    pub fn new(agent: Arc<Agent>, cloud: Arc<dyn Cloud>, store: Arc<Store>) -> Executor {
+        Executor {
+            groups: Arc::new(Groups::new(cloud)),
+            agent,
+            store,
+            effects: JoinSet::new(),
+            errands: JoinSet::new(),
+            call_offs: HashMap::new(),
+            polled_at: Some(Instant::now()),
+        }
+    }
+
+    pub fn start(&mut self, effects: Vec<Effect>) -> anyhow::Result<()> {
+        for effect in effects {
+            self.start_one(effect)?;
+        }
+        Ok(())
+    }
+
+    fn start_one(&mut self, effect: Effect) -> anyhow::Result<()> {
+        let (agent, groups) = (self.agent.clone(), self.groups.clone());
+        match effect {
+            Effect::Record(decision) => decisions::record(&agent, *decision),
+            Effect::Save(memory) => {
+                let store = self.store.clone();
+                self.effects.spawn(async move { Outcome::Saved(as_text(store.save(&memory).await)) });
+            }
+            Effect::Resize(resize) => {
+                self.effects.spawn(async move { groups.resize(&agent, resize).await });
+            }
+            Effect::Reap(reap) => {
+                self.effects.spawn(async move { groups.reap(&agent, reap).await });
+            }
+            Effect::Drain(drain) => {
+                let (call_off, called_off) = watch::channel(None);
+                self.call_offs.retain(|_, call_off| !call_off.is_closed());
+                self.call_offs.insert(drain.node().name.clone(), call_off);
+                self.effects.spawn(async move { drain::run(&agent, &groups, drain, called_off).await });
+            }
+            Effect::CallOff { node, why } => {
+                if let Some(call_off) = self.call_offs.get(&node) {
+                    call_off.send_replace(Some(why));
+                }
+            }
+            Effect::EditNode { node, change } => {
+                self.effects.spawn(async move {
+                    let result = as_text(nodes::edit(&agent, &node, &change).await);
+                    Outcome::NodeEdited { node: node.name.clone(), change, result }
+                });
+            }
+            Effect::DeleteNode(node) => {
+                self.effects.spawn(async move {
+                    let result = as_text(nodes::delete(&agent, &node).await);
+                    Outcome::NodeDeleted { node: node.name.clone(), result }
+                });
+            }
+            unknown => bail!("the autoscaler cannot carry out {unknown:?}"),
+        }
+        Ok(())
+    }
+
+    pub fn errand<F>(&mut self, work: impl FnOnce(Arc<Agent>, Arc<dyn Cloud>) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        while self.errands.try_join_next().is_some() {}
+        self.errands.spawn(work(self.agent.clone(), self.groups.cloud.clone()));
+    }
+
+    pub fn poll(&mut self, poll: Poll) {
+        let groups = self.groups.clone();
+        self.polled_at = None;
+        self.effects.spawn(async move { groups.poll(poll).await });
+    }
+
+    /// Resolves `pause` after the end of the last poll, and never without a pause or during a poll.
+    pub fn next_poll(&self, pause: Option<Duration>) -> impl Future<Output = ()> + use<> {
+        let polled_at = self.polled_at;
+        async move {
+            match (polled_at, pause) {
+                (Some(polled_at), Some(pause)) => tokio::time::sleep_until(polled_at + pause).await,
+                _ => std::future::pending().await,
+            }
+        }
+    }
+
+    /// Waits for the next effect to end. An error means that its task has panicked.
+    pub async fn outcome(&mut self) -> anyhow::Result<Outcome> {
+        match self.effects.join_next().await {
+            Some(outcome) => Ok(self.note(outcome?)),
+            None => std::future::pending().await,
+        }
+    }
+
+    pub fn ready_outcome(&mut self) -> anyhow::Result<Option<Outcome>> {
+        let outcome = self.effects.try_join_next().transpose()?;
+        Ok(outcome.map(|outcome| self.note(outcome)))
+    }
+
+    fn note(&mut self, outcome: Outcome) -> Outcome {
+        match &outcome {
+            Outcome::Polled { .. } | Outcome::PollFailed(_) => self.polled_at = Some(Instant::now()),
+            Outcome::NodeEdited { node, result: Err(error), .. }
+            | Outcome::NodeDeleted { node, result: Err(error) } => {
+                tracing::warn!(%node, "cannot write to the node: {error}");
+            }
+            _ => {}
+        }
+        outcome
+    }
+}

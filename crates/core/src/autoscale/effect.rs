@@ -1,0 +1,100 @@
+//! What the Engine asks for, and what it is told afterwards.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Reap, Resize};
+use crate::cloud::{CloudError, LaunchFailure, Look};
+use crate::cluster::{Name, Node};
+use crate::config::Config;
+use crate::decision::Decision;
+use crate::drain::{Drain, Ending};
+use crate::fleet::Memory;
+use crate::ids::ScalingGroupName;
+use crate::node_change::NodeChange;
+use crate::time::Timestamp;
+
+/// Each write follows a check of the Lease, and writes to one group are made one at a time.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Effect {
+    /// Keeps the memory in the cluster. There is never more than one under way.
+    Save(Arc<Memory>),
+    Resize(Resize),
+    Reap(Reap),
+    Drain(Box<Drain>),
+    /// To be passed to the node's [`Drain::call_off`]. It has no outcome.
+    CallOff {
+        node: Name,
+        why: String,
+    },
+    EditNode {
+        node: Arc<Node>,
+        change: NodeChange,
+    },
+    DeleteNode(Arc<Node>),
+    /// It has no outcome.
+    Record(Box<Decision>),
+}
+
+impl From<Decision> for Effect {
+    fn from(decision: Decision) -> Effect {
+        Effect::Record(Box::new(decision))
+    }
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Outcome {
+    Polled {
+        looks: Vec<Look>,
+        failures: Vec<(ScalingGroupName, LaunchFailure)>,
+    },
+    PollFailed(CloudError),
+    Saved(Result<(), String>),
+    /// After an error, `look` is what AWS has since said of the group.
+    Resized {
+        resize: Resize,
+        look: Look,
+        error: Option<CloudError>,
+    },
+    Reaped {
+        reap: Reap,
+        look: Look,
+        has_registered: bool,
+    },
+    Drained {
+        drain: Box<Drain>,
+        ending: Ending,
+    },
+    /// A change to a node that has gone counts as made.
+    NodeEdited {
+        node: Name,
+        change: NodeChange,
+        result: Result<(), String>,
+    },
+    NodeDeleted {
+        node: Name,
+        result: Result<(), String>,
+    },
+}
+
+/// A read of every group.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Poll {
+    pub groups: Vec<ScalingGroupName>,
+    /// The groups that wait for capacity, each with since when. Their failed launches are read too.
+    pub short_since: BTreeMap<ScalingGroupName, Timestamp>,
+}
+
+impl Poll {
+    /// Of the Auto Scaling groups that NodeGroups name.
+    pub fn of(config: &Config) -> Poll {
+        let specs = config.node_groups.values().map(|group| &group.spec);
+        let mut groups: Vec<_> = specs.map(|spec| ScalingGroupName::new(&spec.auto_scaling_group)).collect();
+        groups.sort();
+        groups.dedup();
+        Poll { groups, short_since: BTreeMap::new() }
+    }
+}

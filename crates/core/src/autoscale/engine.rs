@@ -1,0 +1,467 @@
+//! Turns plans into effects, and outcomes into memory.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::answers::Inspection;
+use super::cloud_view::CloudView;
+use super::drains::{self, Drains};
+use super::node_writes::{NodeWrites, Purpose};
+use super::plans::DryRuns;
+use super::resize::{Resizes, may_withdraw};
+use super::saver::Saver;
+use super::shadow::Shadow;
+use super::{Answer, Effect, Outcome, Plans, Poll, Preview, Reap, Refusal, Resize, Snapshot, alerts, growth};
+use crate::cloud::{CloudError, LaunchFailure, Look};
+use crate::config::Config;
+use crate::decision::{Action, Alert, Decision, Subject};
+use crate::drain::{Drain, Ending, Record};
+use crate::fleet::{Group, GroupMemory, Memory, taints};
+use crate::gate::Judge;
+use crate::ids::ScalingGroupName;
+use crate::node_change::NodeChange;
+use crate::scale_down::Stay;
+use crate::time::{Timestamp, Wake};
+
+/// One step records why this many kinds of pod get no node, and why this many nodes stay.
+const MAX_UNPLACED: usize = 100;
+const MAX_KEPT: usize = 200;
+
+/// What one step concluded.
+#[non_exhaustive]
+pub struct Round {
+    pub effects: Vec<Effect>,
+    pub plans: Plans,
+    pub alerts: Vec<Alert>,
+    /// When to take the next step if nothing has changed by then.
+    pub wake: Wake,
+}
+
+#[non_exhaustive]
+pub struct Settled {
+    pub effects: Vec<Effect>,
+    pub needs_step: bool,
+}
+
+pub struct Engine {
+    memory: Memory,
+    saver: Saver,
+    cloud: CloudView,
+    awaits_instances: bool,
+    resizes: Resizes,
+    drains: Drains,
+    node_writes: NodeWrites,
+    shadow: Shadow,
+    /// Those of the call under way.
+    effects: Vec<Effect>,
+}
+
+impl Engine {
+    /// Takes the memory that the last leader saved.
+    pub fn new(memory: Memory) -> Engine {
+        Engine {
+            saver: Saver::new(memory.clone()),
+            memory,
+            cloud: CloudView::default(),
+            awaits_instances: false,
+            resizes: Resizes::default(),
+            drains: Drains::default(),
+            node_writes: NodeWrites::default(),
+            shadow: Shadow::default(),
+            effects: Vec::new(),
+        }
+    }
+
+    pub fn step(&mut self, snapshot: Snapshot<'_>) -> Round {
+        let (judge, now) = (snapshot.judge, snapshot.judge.now);
+        self.cloud.want(Poll::of(judge.config).groups);
+        let wanted = self.cloud.wanted();
+        self.memory.retain(|name, _| wanted.iter().any(|group| group.as_str() == name));
+        self.resizes.retain(wanted);
+
+        // A node that refuses our writes sits out longer than its group, so that other nodes get a turn.
+        let rest = judge.config.settings().scale_down.delay_after_failure * 2;
+        let resting = self.node_writes.resting(rest, now);
+        let plans = Plans::new(snapshot, self.cloud.groups(), &mut self.memory, &resting, DryRuns::Apart);
+        self.awaits_instances = plans.fleet.groups.iter().any(Group::awaits_instances);
+        let mut wake = plans.wake;
+
+        self.tend_drains(snapshot);
+        // A plan made before every group has been seen would buy from the first that answered.
+        if self.cloud.has_seen_all() {
+            self.grow(&plans, judge);
+            self.trace_boots(&plans, judge);
+            self.take_back(&plans, judge);
+            self.shrink(&plans, snapshot);
+            let comparisons = self.shadow.compare(&plans, now, &mut wake);
+            self.effects.extend(comparisons.into_iter().map(Effect::from));
+        }
+        self.effects.extend(self.saver.flush(&self.memory, now, &mut wake));
+
+        let mut alerts = alerts::alerts(judge, &self.cloud, &plans, &mut wake);
+        alerts.extend(self.node_writes.alerts(now, &mut wake));
+        alerts.extend(self.saver.trouble().map(|why| Alert::new(Subject::Autoscaler, why)));
+        Round { effects: std::mem::take(&mut self.effects), plans, alerts, wake }
+    }
+
+    pub fn settle(&mut self, outcome: Outcome, config: &Config, now: Timestamp) -> Settled {
+        let mut needs_step = true;
+        match outcome {
+            Outcome::Polled { looks, failures } => {
+                needs_step = self.cloud.polled(looks) || !failures.is_empty();
+                for (group, failure) in failures {
+                    self.launch_failed(&group, &failure, config, now);
+                }
+            }
+            Outcome::PollFailed(error) => needs_step = self.cloud.poll_failed(error),
+            Outcome::Saved(result) => {
+                // A step raises or clears the alert, and wakes for the retry.
+                needs_step = result.is_err() || self.saver.trouble().is_some();
+                self.effects.extend(self.saver.settle(result, now));
+                if !needs_step {
+                    self.effects.extend(self.saver.flush(&self.memory, now, &mut Wake::default()));
+                }
+            }
+            Outcome::Resized { resize, look, error } => self.resized(&resize, look, error, config, now),
+            Outcome::Reaped { reap, look, has_registered } => {
+                if has_registered {
+                    let why = format!("the instance {} has registered after all", reap.instance);
+                    self.record(Decision::conclusion(Subject::NodeGroup(reap.node_group), Action::Keep, why));
+                }
+                self.cloud.take(look);
+            }
+            Outcome::Drained { drain, ending } => self.drained(&drain, ending, now),
+            Outcome::NodeEdited { change: NodeChange::Trace(_), .. } => needs_step = false,
+            Outcome::NodeEdited { node, change: NodeChange::Unmark, result }
+            | Outcome::NodeDeleted { node, result } => {
+                self.node_writes.end(&node, &result, now);
+                if result.is_ok() {
+                    self.effects.extend(self.drains.finish(&node));
+                }
+            }
+            Outcome::NodeEdited { node, result, .. } => self.node_writes.end(&node, &result, now),
+        }
+        Settled { effects: std::mem::take(&mut self.effects), needs_step }
+    }
+
+    /// How long after the end of one poll the next is due. `None` while there is no group.
+    pub fn poll_pause(&self, scan_interval: Duration) -> Option<Duration> {
+        let has_groups = !self.cloud.wanted().is_empty();
+        has_groups.then(|| self.cloud.poll_pause(scan_interval, self.awaits_instances))
+    }
+
+    pub fn poll(&self) -> Poll {
+        let mut poll = Poll { groups: self.cloud.wanted().to_vec(), ..Poll::default() };
+        for (name, memory) in self.memory.iter().filter(|(_, memory)| !memory.failing) {
+            if let Some(since) = memory.short_since {
+                poll.short_since.insert(ScalingGroupName::new(name), since);
+            }
+        }
+        poll
+    }
+
+    /// Whether AWS has answered for this group, even if only to say that there is none.
+    pub fn has_seen(&self, group: &str) -> bool {
+        self.cloud.has_seen(group)
+    }
+
+    pub fn preview(&self, plans: &Plans) -> Preview {
+        let mut cost_now = 0.0;
+        for group in &plans.fleet.groups {
+            cost_now += group.price * f64::from(group.size());
+        }
+        Preview { groups: self.cloud.groups().clone(), memory: self.memory.clone(), cost_now }
+    }
+
+    pub fn explain_node(&self, node: &str, plans: &Plans, judge: &Judge<'_>) -> Result<Answer, Refusal> {
+        Ok(Inspection::new(node, judge)?.explain(plans, &self.drains))
+    }
+
+    /// The same procedure as any drain, without the wait or the search for other places. Its effects are
+    /// added to the round's.
+    pub fn request_drain(
+        &mut self,
+        node: &str,
+        author: &str,
+        dry_run: bool,
+        round: &mut Round,
+        judge: &Judge<'_>,
+    ) -> Result<Answer, Refusal> {
+        let found = Inspection::new(node, judge)?;
+        if self.drains.contains(node) || Record::of(found.node).is_some() {
+            return Ok(found.explain(&round.plans, &self.drains));
+        }
+        let (group, record) = found.request(author, &round.plans, &self.drains, judge)?;
+        if let Some(stay) = found.obstacle(group) {
+            return Ok(found.blocked(stay));
+        }
+        let afterwards =
+            if record.decrement { "" } else { " Its group is at its minimum, so AWS will replace it." };
+        if dry_run {
+            return Ok(found.answer("Drainable", format!("{node} can be drained.{afterwards}")));
+        }
+        if group.dry_run {
+            return Ok(found.blocked("its group is in dry run"));
+        }
+        if let Some(why) = self.saver.trouble() {
+            return Ok(found.blocked(format!("the autoscaler {why}")));
+        }
+        round
+            .effects
+            .push(Decision::conclusion(Subject::node(found.node), Action::Drain, &record.reason).into());
+        round.effects.push(self.drains.begin(found.node, record, judge));
+        Ok(found.answer("Draining", format!("{node} is being drained.{afterwards}")))
+    }
+
+    fn record(&mut self, decision: Decision) {
+        self.effects.push(decision.into());
+    }
+
+    fn memory_of(&mut self, scaling_group: &str) -> &mut GroupMemory {
+        self.memory.entry(scaling_group.to_owned()).or_default()
+    }
+
+    /// Ends, resumes and calls off drains, as far as that needs nothing from AWS.
+    fn tend_drains(&mut self, snapshot: Snapshot<'_>) {
+        let (judge, now) = (snapshot.judge, snapshot.judge.now);
+        for (node, write) in self.drains.last_writes() {
+            if self.node_writes.begin(&node, Purpose::EndDrain, now) {
+                self.effects.push(write);
+            }
+        }
+        for node in judge.cluster.sorted_nodes().into_iter().filter(|node| !node.deleting) {
+            let is_ours = self.drains.contains(&node.name);
+            if let Some(record) = Record::of(node) {
+                let objection = drains::operators_objection(node, &record, snapshot);
+                if !is_ours && !self.node_writes.is_busy(&node.name, now) {
+                    self.effects.push(self.drains.resume(node, record, judge));
+                }
+                self.effects.extend(objection.and_then(|why| self.drains.call_off(&node.name, why)));
+            } else if !is_ours
+                && Record::is_unreadable(node)
+                && self.node_writes.begin(&node.name, Purpose::EndDrain, now)
+            {
+                let why = "the record of its drain cannot be read";
+                self.record(Decision::conclusion(Subject::node(node), Action::DrainUndone, why));
+                self.effects.push(Effect::EditNode { node: node.clone(), change: NodeChange::Unmark });
+            }
+        }
+    }
+
+    fn grow(&mut self, plans: &Plans, judge: &Judge<'_>) {
+        for group in plans.fleet.groups.iter().filter(|group| group.is_live()) {
+            if self.cloud.is_resizing(&group.cloud.name) {
+                continue;
+            }
+            let memory = self.memory_of(&group.cloud.name);
+            if let Some(growth) = plans.up.growth.get(&group.name)
+                && !growth.now().is_empty()
+            {
+                let units = growth.now().len() as u32 * group.cloud.unit();
+                let (decision, request) = growth::scale_up(group, growth, judge);
+                memory.request(units, group.units() + units, growth.now(), judge.now);
+                memory.requests.push((units, request));
+                self.resize(group, group.units() + units, decision);
+            } else if memory.failing && memory.owed > 0 && may_withdraw(&group.cloud) {
+                let floor = group.cloud.live_units().max(group.cloud.min);
+                let to = group.cloud.desired.saturating_sub(memory.owed).max(floor);
+                memory.desired = Some(to);
+                let why = format!("AWS cannot deliver, so the desired capacity goes back to {to}");
+                self.resize(group, to, Decision::act(Subject::group(&group.name), Action::Withdraw, why));
+            }
+        }
+        let unplaced = plans.shadow.as_ref().unwrap_or(&plans.up).unplaced.iter().take(MAX_UNPLACED);
+        self.effects.extend(unplaced.filter_map(growth::no_scale_up).map(Effect::from));
+    }
+
+    fn resize(&mut self, group: &Group, to: u32, announcement: Decision) {
+        self.cloud.begin_resize(&group.cloud, to);
+        self.saver.hold(Effect::Resize(self.resizes.begin(group, to, announcement)));
+    }
+
+    /// Follows each node that was launched for a trace until it is Ready.
+    fn trace_boots(&mut self, plans: &Plans, judge: &Judge<'_>) {
+        for group in &plans.fleet.groups {
+            for (member, node) in group.nodes() {
+                let Some(request) = &member.sighting.request else { continue };
+                if !node.ready {
+                    continue;
+                }
+                self.memory_of(&group.cloud.name).booted(&member.instance.id);
+                self.record(growth::boot(group, &member.instance, node, request));
+                if !judge.config.canaries.is_empty() {
+                    let change = NodeChange::Trace(request.traces.clone());
+                    self.saver.hold(Effect::EditNode { node: node.clone(), change });
+                }
+            }
+        }
+    }
+
+    /// Calls off the drains and retirements that the plans no longer want.
+    fn take_back(&mut self, plans: &Plans, judge: &Judge<'_>) {
+        let with_policy =
+            plans.fleet.groups.iter().filter(|group| group.is_live() && group.spec.headroom.is_some());
+        let under_policy: BTreeSet<&String> =
+            with_policy.flat_map(|group| &group.cloud.instances).map(|instance| &instance.id).collect();
+        for node in judge.cluster.sorted_nodes() {
+            if let Some(why) =
+                Record::of(node).and_then(|record| drains::plans_objection(node, &record, plans))
+            {
+                self.effects.extend(self.drains.call_off(&node.name, why));
+            }
+            if node.taint(taints::RETIRING).is_none() {
+                continue;
+            }
+            let why = if plans.up.reclaim.contains(&node.name) {
+                "demand has returned"
+            } else if node.instance.as_ref().is_none_or(|id| !under_policy.contains(id)) {
+                "no headroom policy is acting on it"
+            } else {
+                continue;
+            };
+            self.record(Decision::conclusion(Subject::node(node), Action::Reclaim, why));
+            if self.node_writes.begin(&node.name, Purpose::Reclaim, judge.now) {
+                self.effects.push(Effect::EditNode { node: node.clone(), change: NodeChange::Reclaim });
+            }
+        }
+    }
+
+    fn shrink(&mut self, plans: &Plans, snapshot: Snapshot<'_>) {
+        let judge = snapshot.judge;
+        for memory in self.memory.values_mut() {
+            memory.note_unneeded(&plans.down.unneeded);
+        }
+        let notable = plans.down.stays.iter().filter(|(_, stay)| {
+            matches!(stay, Stay::Blocked(..) | Stay::NoPlace(_) | Stay::Unneeded(_) | Stay::Protected(_))
+        });
+        for (node, stay) in notable.take(MAX_KEPT) {
+            self.record(Decision::conclusion(Subject::Node(node.clone()), Action::Keep, stay));
+        }
+        let is_plan_current =
+            self.drains.are_all_seen(judge.cluster) && !self.node_writes.has_unseen_retirement(judge.now);
+        if !snapshot.is_fresh || self.saver.trouble().is_some() {
+            return;
+        }
+        if is_plan_current {
+            self.begin_drains(plans, judge);
+            self.retire(plans, judge.now);
+        }
+        self.reap(plans, judge);
+    }
+
+    /// A drain's record is on its Node, so it need not wait for the memory to be saved.
+    fn begin_drains(&mut self, plans: &Plans, judge: &Judge<'_>) {
+        for removal in &plans.down.removals {
+            let (node, record) = (&removal.node, &removal.record);
+            let Some(group) = plans.group(&record.group) else { continue };
+            if self.drains.contains(&node.name) {
+                continue;
+            }
+            let decision = Decision::conclusion(Subject::node(node), Action::Drain, &record.reason);
+            self.record(decision.in_dry_run(group.dry_run));
+            if !group.dry_run {
+                self.effects.push(self.drains.begin(node, record.clone(), judge));
+            }
+        }
+    }
+
+    fn retire(&mut self, plans: &Plans, now: Timestamp) {
+        for (name, node) in &plans.down.retirements {
+            let Some(group) = plans.group(name) else { continue };
+            let Some(policy) = &group.spec.headroom else { continue };
+            if !group.dry_run {
+                if !self.node_writes.begin(&node.name, Purpose::Retire, now) {
+                    continue;
+                }
+                self.memory_of(&group.cloud.name).retired_at = Some(now);
+                let change = NodeChange::Retire(policy.taint_effect);
+                self.saver.hold(Effect::EditNode { node: node.clone(), change });
+            }
+            let why = "its group has more headroom than it needs";
+            self.record(
+                Decision::conclusion(Subject::node(node), Action::Retire, why).in_dry_run(group.dry_run),
+            );
+        }
+    }
+
+    fn reap(&mut self, plans: &Plans, judge: &Judge<'_>) {
+        for (name, instance) in &plans.down.strays {
+            let Some(group) = plans.group(name) else { continue };
+            let why = format!("the instance {instance} was launched for us and never registered");
+            self.record(
+                Decision::conclusion(Subject::group(name), Action::Terminate, why).in_dry_run(group.dry_run),
+            );
+            if !group.dry_run {
+                self.memory_of(&group.cloud.name).reaping(instance, judge.now);
+                self.saver.hold(Effect::Reap(Reap::new(group, instance, judge.cluster)));
+            }
+        }
+    }
+
+    fn launch_failed(
+        &mut self,
+        group: &ScalingGroupName,
+        failure: &LaunchFailure,
+        config: &Config,
+        now: Timestamp,
+    ) {
+        let mut node_groups = config.node_groups.iter();
+        let Some((name, _)) =
+            node_groups.find(|(_, object)| object.spec.auto_scaling_group == group.as_str())
+        else {
+            return;
+        };
+        let reason = format!("a launch failed: {}", failure.message);
+        self.record(Decision::conclusion(Subject::group(name), Action::BackOff, &reason));
+        self.memory_of(group.as_str()).launch_failed(reason, &config.settings().scale_up, now);
+    }
+
+    fn resized(
+        &mut self,
+        resize: &Resize,
+        look: Look,
+        error: Option<CloudError>,
+        config: &Config,
+        now: Timestamp,
+    ) {
+        let desired = look.found.as_ref().map(|group| group.desired);
+        self.cloud.end_resize(look);
+        let Some(error) = error else {
+            self.effects.extend(self.resizes.succeeded(&resize.group).map(Effect::from));
+            return;
+        };
+        self.resizes.failed(&resize.group);
+        let memory = self.memory_of(resize.group.as_str());
+        memory.resize_failed(desired, resize.from.saturating_sub(resize.to));
+        if let CloudError::Refused(why) = error {
+            memory.owed = 0;
+            memory.back_off(why.clone(), &config.settings().scale_up, now);
+            self.record(Decision::conclusion(
+                Subject::NodeGroup(resize.node_group.clone()),
+                Action::BackOff,
+                why,
+            ));
+        }
+    }
+
+    fn drained(&mut self, drain: &Drain, ending: Ending, now: Timestamp) {
+        self.drains.end(drain, &ending);
+        let (node, record) = (&drain.node().name, drain.record());
+        let memory = self.memory_of(&record.auto_scaling_group);
+        match ending {
+            Ending::Removed(look) => {
+                memory.removed(&record.instance, now);
+                self.cloud.take(*look);
+            }
+            Ending::CalledOff(_) => memory.kept(&record.instance),
+            Ending::Failed(_) => {
+                memory.kept(&record.instance);
+                memory.drain_failed_at = Some(now);
+                if drain.is_unmarked() {
+                    self.node_writes.refused(node, now);
+                }
+            }
+            Ending::NothingToResume => self.node_writes.await_index(node, now),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! One pass over the cluster: survey the groups, plan growth, then plan removals.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::cloud::ScalingGroup;
+use crate::cluster::Name;
+use crate::fleet::{Fleet, Group, Memory, Pauses, Survey};
+use crate::gate::Judge;
+use crate::scale_down;
+use crate::scale_up::{self, Demand};
+use crate::time::{Timestamp, Wake};
+
+/// The config and the cluster at one moment.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct Snapshot<'a> {
+    pub judge: &'a Judge<'a>,
+    pub pauses: &'a Pauses,
+    /// Every watch is alive. Nothing destructive begins otherwise.
+    pub is_fresh: bool,
+}
+
+impl<'a> Snapshot<'a> {
+    pub fn new(judge: &'a Judge<'a>, pauses: &'a Pauses, is_fresh: bool) -> Snapshot<'a> {
+        Snapshot { judge, pauses, is_fresh }
+    }
+}
+
+/// How groups in dry run take part.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum DryRuns {
+    /// They grow in a plan of their own.
+    Apart,
+    AsIfLive,
+}
+
+#[non_exhaustive]
+pub struct Plans {
+    pub fleet: Fleet,
+    pub up: scale_up::Plan,
+    /// What would happen if the groups in dry run were live.
+    pub shadow: Option<scale_up::Plan>,
+    pub down: scale_down::Plan,
+    pub wake: Wake,
+}
+
+impl Plans {
+    /// `resting` are the nodes that are left alone for now, each with until when.
+    pub(super) fn new(
+        snapshot: Snapshot<'_>,
+        cloud: &BTreeMap<String, Arc<ScalingGroup>>,
+        memory: &mut Memory,
+        resting: &BTreeMap<Name, Timestamp>,
+        dry_runs: DryRuns,
+    ) -> Plans {
+        let Snapshot { judge, pauses, .. } = snapshot;
+        let (cluster, now) = (judge.cluster, judge.now);
+        let fleet = Survey { config: judge.config, cloud, cluster, pauses, now }.fleet(memory);
+        let demand = Demand::gather(cluster, &fleet.settings, judge, now);
+        let up = scale_up::plan(cluster, &fleet, &demand, dry_runs == DryRuns::AsIfLive, now);
+        let has_shadow = dry_runs == DryRuns::Apart && fleet.groups.iter().any(|group| group.dry_run);
+        let shadow = has_shadow.then(|| scale_up::plan(cluster, &fleet, &demand, true, now));
+        let down = scale_down::plan_around(&fleet, judge, &up.in_use(), resting);
+
+        let mut wake = Wake::default();
+        let shadow_wake = shadow.as_ref().map(|plan| plan.wake).unwrap_or_default();
+        for part in [fleet.wake, demand.wake, up.wake, shadow_wake, down.wake] {
+            wake.merge(part);
+        }
+        Plans { fleet, up, shadow, down, wake }
+    }
+
+    /// By the NodeGroup's name.
+    pub fn group(&self, name: &str) -> Option<&Group> {
+        self.fleet.groups.iter().find(|group| group.name == name)
+    }
+}
