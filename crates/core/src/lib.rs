@@ -1,6 +1,7 @@
 //! Slipway's decisions, as synchronous functions of plain data: specs and their validation, a
 //! compact model of a cluster, `fit`, and the planners. Nothing here does I/O or reads a clock.
 
+pub mod annotations;
 pub mod autoscale;
 pub mod canary;
 pub mod capacity;

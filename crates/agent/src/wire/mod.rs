@@ -130,21 +130,7 @@ impl From<&Condition> for slipway_core::cluster::Condition {
 
 /// Keeps the keys that mean something to Slipway. Annotations can be most of an object's size.
 fn ours(mut map: Labels) -> Labels {
-    const PREFIXES: [&str; 12] = [
-        "helm.sh/hook",
-        "argocd.argoproj.io/hook",
-        "slipway.dev/",
-        "keptn.sh/",
-        "app.kubernetes.io/",
-        "traceparent",
-        "cluster-autoscaler.kubernetes.io/",
-        "delay-deletion.cluster-autoscaler.kubernetes.io/",
-        "karpenter.sh/do-not-disrupt",
-        "atlassian.com/no-delete",
-        "kubernetes.io/config.mirror",
-        "deployment.kubernetes.io/revision",
-    ];
-    map.retain(|key, _| PREFIXES.iter().any(|prefix| key.starts_with(prefix)));
+    map.retain(|key, _| slipway_core::annotations::is_read(key));
     map
 }
 

@@ -3,6 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Condition, Name, Needs};
+use crate::annotations::{DAEMON_POD, MIRROR_POD};
 use crate::schema::Labels;
 use crate::time::Timestamp;
 
@@ -106,11 +107,11 @@ impl Pod {
 
     pub fn is_daemon(&self) -> bool {
         self.owner.as_ref().is_some_and(|owner| &*owner.kind == "DaemonSet")
-            || self.annotation("cluster-autoscaler.kubernetes.io/daemonset-pod") == Some("true")
+            || self.annotation(DAEMON_POD) == Some("true")
     }
 
     pub fn is_mirror(&self) -> bool {
-        self.annotations.contains_key("kubernetes.io/config.mirror")
+        self.annotations.contains_key(MIRROR_POD)
     }
 
     /// Work that is on a node by choice, as opposed to what every node runs.

@@ -7,8 +7,9 @@ mod record;
 mod rules;
 mod terms;
 
+pub use crate::annotations::EVICT_DAEMON;
 pub use facts::{Drain, Reply};
 pub use next::{Ending, Eviction, Task};
 pub use record::{ANNOTATION, LOAD_BALANCER_LABEL, Reason, Record, Step};
-pub use rules::{Blocker, EVICT_DAEMON, Fate, Rules, node_protection};
+pub use rules::{Blocker, Fate, Rules, node_protection};
 pub use terms::{Terms, Workloads};

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::facts::{Facts, Marks, Round};
 use super::{Blocker, EVICT_DAEMON, Fate, Record, Rules, Step, Workloads};
+use crate::annotations::DELAY_DELETION;
 use crate::capacity::Decrement;
 use crate::cloud::{Lifecycle, Look, ScalingGroup};
 use crate::cluster::Pod;
@@ -238,7 +239,7 @@ impl Situation<'_> {
 
     fn wait_for_delays(&self) -> Option<Task> {
         let node = self.judge.cluster.nodes.get(&self.facts.node)?;
-        if !node.annotations.keys().any(|key| key.starts_with("delay-deletion.")) {
+        if !node.annotations.keys().any(|key| key.starts_with(DELAY_DELETION)) {
             return None;
         }
         self.wait(self.record.since, DELETION_DELAY)

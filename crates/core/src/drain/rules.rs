@@ -5,6 +5,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::annotations::{
+    DO_NOT_DISRUPT, EVICT_DAEMON, NO_DELETE, SAFE_TO_EVICT, SAFE_VOLUMES, SCALE_DOWN_DISABLED,
+};
 use crate::cluster::{Budget, Cluster, Name, Node, Phase, Pod};
 use crate::fleet::taints::DRAINING;
 use crate::gate::Judge;
@@ -12,12 +15,6 @@ use crate::spec::Drain;
 use crate::taint::{Taint, TaintEffect};
 use crate::time::{Timestamp, after};
 
-const SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";
-const SAFE_VOLUMES: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes";
-pub const EVICT_DAEMON: &str = "cluster-autoscaler.kubernetes.io/enable-ds-eviction";
-const SCALE_DOWN_DISABLED: &str = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
-const DO_NOT_DISRUPT: &str = "karpenter.sh/do-not-disrupt";
-const NO_DELETE: &str = "atlassian.com/no-delete";
 /// A pod still there this long after its grace period is stuck, and is not waited for.
 const OVERDUE: Duration = Duration::from_secs(30);
 

@@ -20,6 +20,8 @@ pub enum Workloads {
 #[non_exhaustive]
 pub struct Terms {
     pub workloads: Workloads,
+    /// It goes at its group's minimum too, where AWS launches another.
+    pub is_replaced_at_minimum: bool,
     /// Pods that wait for a node call the drain off.
     pub yields_to_demand: bool,
     /// It rests on where the plan put the pods, which a new leader cannot know before the evictions begin.
@@ -34,6 +36,7 @@ impl Reason {
     pub fn terms(&self) -> Terms {
         let usual = Terms {
             workloads: Workloads::Evicted,
+            is_replaced_at_minimum: false,
             yields_to_demand: false,
             needs_its_plan: false,
             needs_scale_down: true,
@@ -44,9 +47,16 @@ impl Reason {
         match self {
             Reason::Empty => Terms { workloads: Workloads::Absent, yields_to_demand: true, ..usual },
             Reason::Unneeded => Terms { yields_to_demand: true, needs_its_plan: true, ..usual },
-            Reason::Unready => Terms { workloads: Workloads::Abandoned, needs_unready_node: true, ..usual },
+            Reason::Unready => Terms {
+                workloads: Workloads::Abandoned,
+                is_replaced_at_minimum: true,
+                needs_unready_node: true,
+                ..usual
+            },
             Reason::AboveMaxSize => Terms { needs_oversized_group: true, ..usual },
-            Reason::FailedProof | Reason::Requested(_) => Terms { needs_scale_down: false, ..usual },
+            Reason::FailedProof | Reason::Requested(_) => {
+                Terms { is_replaced_at_minimum: true, needs_scale_down: false, ..usual }
+            }
             Reason::Retired => Terms {
                 workloads: Workloads::Absent,
                 yields_to_demand: true,

@@ -69,7 +69,8 @@ pub(super) struct Peers {
     pub slots: HashMap<usize, u32>,
 }
 
-/// The addresses of a pod's shared parts. The sample keeps them from being reused.
+/// The addresses of a pod's shared parts. The sample keeps them from being reused. Equal pods that
+/// share nothing are counted apart, which is slower and gives the same sums.
 type PeerKey = (usize, usize, usize, bool);
 
 fn peer_key(pod: &Pod) -> PeerKey {
@@ -81,6 +82,18 @@ fn peer_key(pod: &Pod) -> PeerKey {
     )
 }
 
+/// A state that a board can be put back to. Checkpoints nest, and the latest is closed first.
+#[must_use = "roll back to it or commit it"]
+pub struct Checkpoint(usize);
+
+/// A change to a board, with what it takes to undo it.
+enum Change {
+    SlotAdded,
+    Placed(Arc<Pod>, usize),
+    Removed(Arc<Pod>, usize),
+    NodeReplaced(Arc<Node>, usize),
+}
+
 pub struct Board<'c> {
     pub cluster: &'c Cluster,
     slots: Vec<Slot>,
@@ -90,6 +103,9 @@ pub struct Board<'c> {
     /// The peers that have an anti-affinity. Most pods need look at no others.
     pub(super) repellers: Vec<usize>,
     pub(super) claim_users: HashMap<Name, u32>,
+    /// What has changed since the oldest open checkpoint.
+    journal: Vec<Change>,
+    open_checkpoints: usize,
 }
 
 impl<'c> Board<'c> {
@@ -102,6 +118,8 @@ impl<'c> Board<'c> {
             peer_index: HashMap::default(),
             repellers: Vec::new(),
             claim_users: HashMap::default(),
+            journal: Vec::new(),
+            open_checkpoints: 0,
         };
         for node in cluster.sorted_nodes() {
             board.add(Slot::new(
@@ -137,7 +155,52 @@ impl<'c> Board<'c> {
         self.by_name.get(node).copied()
     }
 
+    pub fn checkpoint(&mut self) -> Checkpoint {
+        self.open_checkpoints += 1;
+        Checkpoint(self.journal.len())
+    }
+
+    /// Keeps the changes since the checkpoint, unless an earlier one is rolled back to.
+    pub fn commit(&mut self, _: Checkpoint) {
+        self.open_checkpoints -= 1;
+        if self.open_checkpoints == 0 {
+            self.journal.clear();
+        }
+    }
+
+    pub fn rollback(&mut self, checkpoint: Checkpoint) {
+        for change in self.journal.split_off(checkpoint.0).into_iter().rev() {
+            match change {
+                Change::SlotAdded => self.remove_last_slot(),
+                Change::Placed(pod, slot) => self.remove(&pod, slot),
+                Change::Removed(pod, slot) => self.place(&pod, slot),
+                Change::NodeReplaced(node, slot) => {
+                    self.replace_node(slot, node);
+                }
+            }
+        }
+        // The undoing has been noted too.
+        self.journal.truncate(checkpoint.0);
+        self.commit(checkpoint);
+    }
+
+    fn note(&mut self, change: impl FnOnce() -> Change) {
+        if self.open_checkpoints > 0 {
+            self.journal.push(change());
+        }
+    }
+
+    fn remove_last_slot(&mut self) {
+        let index = self.slots.len() - 1;
+        for pod in self.slots[index].pods.clone() {
+            self.remove(&pod, index);
+        }
+        self.by_name.remove(&self.slots[index].node.name);
+        self.slots.truncate(index);
+    }
+
     pub fn add(&mut self, slot: Slot) -> usize {
+        self.note(|| Change::SlotAdded);
         let index = self.slots.len();
         self.by_name.insert(slot.node.name.clone(), index);
         slot.pods.iter().for_each(|pod| self.enlist(pod, index));
@@ -146,6 +209,7 @@ impl<'c> Board<'c> {
     }
 
     pub fn place(&mut self, pod: &Arc<Pod>, slot: usize) {
+        self.note(|| Change::Placed(pod.clone(), slot));
         self.slots[slot].push(self.cluster, pod);
         self.enlist(pod, slot);
     }
@@ -162,8 +226,8 @@ impl<'c> Board<'c> {
 
     pub fn remove(&mut self, pod: &Arc<Pod>, index: usize) {
         let slot = &mut self.slots[index];
-        let Some(at) = slot.pods.iter().rposition(|placed| Arc::ptr_eq(placed, pod)) else { return };
-        slot.pods.swap_remove(at);
+        let Some(at) = slot.pods.iter().rposition(|placed| placed == pod) else { return };
+        let pod = &slot.pods.swap_remove(at);
         slot.free.add(&pod.needs.requests);
         for id in volumes::ids(self.cluster, pod) {
             slot.attached.entry(id).and_modify(|holders| *holders -= 1);
@@ -178,6 +242,7 @@ impl<'c> Board<'c> {
         for claim in &pod.claims {
             self.claim_users.entry(claim.clone()).and_modify(|users| *users -= 1);
         }
+        self.note(|| Change::Removed(pod.clone(), index));
     }
 
     /// Swaps a slot's node for a changed copy of it, and returns the old one.
@@ -185,6 +250,8 @@ impl<'c> Board<'c> {
         let slot = &mut self.slots[index];
         slot.free.subtract(&slot.node.allocatable);
         slot.free.add(&node.allocatable);
-        std::mem::replace(&mut slot.node, node)
+        let old = std::mem::replace(&mut slot.node, node);
+        self.note(|| Change::NodeReplaced(old.clone(), index));
+        old
     }
 }

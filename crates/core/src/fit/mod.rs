@@ -9,7 +9,7 @@ mod pod_affinity;
 mod topology_spread;
 mod volumes;
 
-pub use board::{Board, Slot};
+pub use board::{Board, Checkpoint, Slot};
 pub use misfit::Misfit;
 pub use pod_affinity::term_matches;
 

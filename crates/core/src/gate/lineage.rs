@@ -9,6 +9,7 @@ use super::custom_owner::{self, UnreadOwner};
 use super::identity::{Identity, tidy};
 use super::image::{Image, is_same_image};
 use super::owner::{ANY_JOB, ANY_POD};
+use crate::annotations::DEPLOYMENT_REVISION;
 use crate::cluster::{Cluster, Container, Controller, Name, OwnerRef, Pod, Template, Workload};
 use crate::schema::Labels;
 use crate::text::printable;
@@ -20,7 +21,6 @@ const CONTAINER_KEY: &str = "keptn.sh/container";
 const CHECKS_KEY: &str = "slipway.dev/checks";
 const KEPTN_CHECK_KEYS: [&str; 2] = ["keptn.sh/pre-deployment-tasks", "keptn.sh/pre-deployment-evaluations"];
 const HOOK_KEYS: [&str; 2] = ["helm.sh/hook", "argocd.argoproj.io/hook"];
-const DEPLOYMENT_REVISION: &str = "deployment.kubernetes.io/revision";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Lineage {

@@ -60,9 +60,20 @@ impl<'a> Simulation<'a> {
         pods.into_iter().map(|pod| (pod.clone(), self.rules.fate(&pod))).collect()
     }
 
-    /// Whether the node's pods allow a drain for this reason, wherever they then go.
-    pub fn check_pods(&self, slot: usize, reason: &Reason) -> Result<(), Stay> {
-        self.check(&self.fates(slot), reason)
+    /// Tests that the node's pods allow a drain for this reason, and sets aside the room and budgets
+    /// that it counts on. Changes nothing if they do not.
+    pub fn provide_for(&mut self, slot: usize, reason: &Reason) -> Result<(), Stay> {
+        match reason {
+            Reason::Empty | Reason::Unneeded => self.vacate(slot),
+            Reason::AboveMaxSize | Reason::Requested(_) => {
+                self.check(&self.fates(slot), reason)?;
+                self.account_for_drain(slot);
+                Ok(())
+            }
+            Reason::Unready | Reason::FailedProof | Reason::Retired | Reason::Deadline => {
+                self.check(&self.fates(slot), reason)
+            }
+        }
     }
 
     fn check(&self, fates: &[(Arc<Pod>, Fate)], reason: &Reason) -> Result<(), Stay> {
@@ -86,14 +97,15 @@ impl<'a> Simulation<'a> {
                     .map(|budget| Blocker::Budget(budget.name.clone())),
                 _ => None,
             };
-            blocker.map_or(Ok(()), |blocker| Err(Stay::Blocked(pod.to_string(), blocker)))?;
+            if let Some(blocker) = blocker {
+                return Err(Stay::Blocked(pod.to_string(), blocker));
+            }
         }
         Ok(())
     }
 
     /// Sets room and budgets aside for a drain that goes ahead whatever this plan finds.
-    pub fn account_for_drain(&mut self, node: &str) {
-        let Some(slot) = self.board.find(node) else { return };
+    pub fn account_for_drain(&mut self, slot: usize) {
         self.close(slot);
         let fates = self.fates(slot);
         self.charge(&fates);
@@ -128,7 +140,7 @@ impl<'a> Simulation<'a> {
 
     /// Moves all of a node's pods elsewhere, or changes nothing. The node stays on the board, tainted
     /// and empty, as the scheduler will see it when it places them: it still counts in a spread.
-    pub fn vacate(&mut self, slot: usize) -> Result<(), Stay> {
+    fn vacate(&mut self, slot: usize) -> Result<(), Stay> {
         if self.received[slot] {
             return Err(Stay::Destination);
         }
@@ -138,19 +150,22 @@ impl<'a> Simulation<'a> {
             fates.iter().filter(|(_, fate)| *fate == Fate::Move).map(|(pod, _)| pod).collect();
         let mut tainted: Node = (*self.board.slots()[slot].node).clone();
         tainted.taints.push(Taint::new(taints::DRAINING, "", TaintEffect::NoSchedule));
-        let original = self.board.replace_node(slot, Arc::new(tainted));
+        let before = self.board.checkpoint();
+        self.board.replace_node(slot, Arc::new(tainted));
         let was_closed = std::mem::replace(&mut self.closed[slot], true);
-        movers.iter().for_each(|pod| self.board.remove(pod, slot));
-
+        for pod in &movers {
+            self.board.remove(pod, slot);
+        }
         let homes: Vec<usize> = movers.iter().map_while(|pod| self.rehome(pod)).collect();
         if let Some(homeless) = movers.get(homes.len()) {
-            movers.iter().zip(homes).for_each(|(pod, home)| self.board.remove(pod, home));
-            movers.iter().for_each(|pod| self.board.place(pod, slot));
-            self.board.replace_node(slot, original);
+            self.board.rollback(before);
             self.closed[slot] = was_closed;
             return Err(Stay::NoPlace(homeless.to_string()));
         }
-        homes.into_iter().for_each(|home| self.received[home] = true);
+        self.board.commit(before);
+        for home in homes {
+            self.received[home] = true;
+        }
         self.charge(&fates);
         Ok(())
     }

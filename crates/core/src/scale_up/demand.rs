@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
+use crate::annotations::SCALE_UP_DELAY;
 use crate::cluster::{Cluster, Name, Pod};
 use crate::gate::{GATE, Hold, Judge, RESERVED_NODE, Verdict};
 use crate::spec::AutoscalerSpec;
 use crate::time::{Timestamp, Wake, after, parse_duration};
-
-const DELAY_ANNOTATION: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
 
 #[derive(Clone, Debug, Default)]
 pub struct Demand {
@@ -55,10 +54,8 @@ impl Demand {
                 }
                 continue;
             }
-            let own_delay = pod
-                .annotation(DELAY_ANNOTATION)
-                .and_then(|text| parse_duration(text).ok())
-                .unwrap_or_default();
+            let own_delay =
+                pod.annotation(SCALE_UP_DELAY).and_then(|text| parse_duration(text).ok()).unwrap_or_default();
             let delay = own_delay.max(settings.scale_up.new_pod_delay);
             if !delay.is_zero() && !demand.wake.reached(after(pod.created, delay), now) {
                 continue;

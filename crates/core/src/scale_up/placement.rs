@@ -163,11 +163,11 @@ impl<'a> Planner<'a> {
         offer.shape.slot.named(&format!("{name} (planned, {})", growth.zones.len()))
     }
 
-    /// Lifts our own taints from a leaving node. Returns the node as it was.
-    pub fn untaint(&mut self, slot: usize) -> Arc<Node> {
+    /// Lifts our own taints from a leaving node.
+    pub fn untaint(&mut self, slot: usize) {
         let mut node = (*self.board.slots()[slot].node).clone();
         node.taints.retain(|taint| taint.key != taints::DRAINING && taint.key != taints::RETIRING);
-        self.board.replace_node(slot, Arc::new(node))
+        self.board.replace_node(slot, Arc::new(node));
     }
 
     pub fn keep(&mut self, slot: usize) {
@@ -314,11 +314,13 @@ impl<'a> Planner<'a> {
             if class.pods.is_empty() {
                 return;
             }
-            let tainted = self.untaint(slot);
+            let tainted = self.board.checkpoint();
+            self.untaint(slot);
             if self.fill_slot(class, &mut Probe::new(&self.board, &class.sample), slot, u32::MAX) {
+                self.board.commit(tainted);
                 self.keep(slot);
             } else {
-                self.board.replace_node(slot, tainted);
+                self.board.rollback(tainted);
             }
         }
     }

@@ -1,7 +1,10 @@
 //! The planners, on plain data.
 #![allow(clippy::unwrap_used)]
 
+mod checkpoints;
 mod drain_rules;
+mod drain_steps;
+mod engine;
 mod growth;
 mod proofs;
 mod settling;
