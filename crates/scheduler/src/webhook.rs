@@ -7,7 +7,8 @@ use std::time::Duration;
 use axum::extract::{DefaultBodyLimit, State};
 use axum::routing::post;
 use axum::{Json, Router};
-use base64::Engine;
+use kube::api::DynamicObject;
+use kube::core::admission::{AdmissionRequest, AdmissionResponse, AdmissionReview, Operation};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use slipway_agent::Agent;
@@ -26,51 +27,61 @@ pub fn routes(agent: Arc<Agent>) -> Router {
     Router::new().route("/mutate", post(mutate)).layer(DefaultBodyLimit::max(8 << 20)).with_state(agent)
 }
 
+type Review = AdmissionReview<DynamicObject>;
+type Request = AdmissionRequest<DynamicObject>;
+
 enum Answer {
     Allow,
     Patch(Value),
     Object(Objection),
 }
 
-async fn mutate(State(agent): State<Arc<Agent>>, Json(review): Json<Value>) -> Json<Value> {
-    let request = &review["request"];
-    let answer = match (request["operation"].as_str(), request["kind"]["kind"].as_str()) {
-        (Some("CREATE"), Some("Pod")) => admit_pod(&agent, request).await,
-        (Some("UPDATE"), Some("Pod")) => admit_image_change(&agent, request),
-        (Some("UPDATE"), _) => Ok(admit_rollout(&agent, request)),
-        _ => Ok(Answer::Allow),
+async fn mutate(State(agent): State<Arc<Agent>>, Json(review): Json<Review>) -> Json<Review> {
+    let request: Request = match review.try_into() {
+        Ok(request) => request,
+        Err(error) => return Json(AdmissionResponse::invalid(error).into_review()),
     };
-    let mut response = json!({"uid": request["uid"], "allowed": true});
+    let answer = match (&request.operation, request.kind.kind.as_str()) {
+        (Operation::Create, "Pod") => admit_pod(&agent, &request).await,
+        (Operation::Update, "Pod") => admit_image_change(&agent, &request),
+        (Operation::Update, _) => Ok(admit_rollout(&agent, &request)),
+        (Operation::Create | Operation::Delete | Operation::Connect, _) => Ok(Answer::Allow),
+    };
+    let response = answer.and_then(|answer| respond(&request, answer)).unwrap_or_else(|message| {
+        let mut refusal = AdmissionResponse::from(&request).deny(printable(&message));
+        refusal.result.code = 403;
+        refusal
+    });
+    Json(response.into_review())
+}
+
+/// An error is a refusal.
+fn respond(request: &Request, answer: Answer) -> Result<AdmissionResponse, String> {
+    let mut response = AdmissionResponse::from(request);
     match answer {
-        Ok(Answer::Allow) => {}
-        Ok(Answer::Patch(patch)) => {
-            response["patchType"] = "JSONPatch".into();
-            response["patch"] = base64::prelude::BASE64_STANDARD.encode(patch.to_string()).into();
+        Answer::Allow => Ok(response),
+        Answer::Patch(patch) => {
+            let patch = serde_json::from_value(patch).map_err(|error| error.to_string())?;
+            response.with_patch(patch).map_err(|error| error.to_string())
         }
-        Ok(Answer::Object(Objection::Warn(message))) => {
-            response["warnings"] = json!([shorten(&printable(&message), MAX_WARNING_CHARS)]);
+        Answer::Object(Objection::Warn(message)) => {
+            response.warnings = Some(vec![shorten(&printable(&message), MAX_WARNING_CHARS)]);
+            Ok(response)
         }
-        Ok(Answer::Object(objection)) => refuse(&mut response, &objection.to_string()),
-        Err(message) => refuse(&mut response, &message),
+        Answer::Object(objection) => Err(objection.to_string()),
     }
-    Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
 }
 
-fn refuse(response: &mut Value, message: &str) {
-    response["allowed"] = false.into();
-    response["status"] = json!({"code": 403, "message": printable(message)});
-}
-
-/// The request's `object` or `oldObject`.
-fn read_pod(request: &Value, key: &str) -> Result<Pod, String> {
-    let mut pod = wire::Pod::deserialize(&request[key])
+/// `object` is the request's new or old one.
+fn read_pod(request: &Request, object: &Option<DynamicObject>) -> Result<Pod, String> {
+    let mut pod = wire::Pod::deserialize(&json!(object))
         .map_err(|error| format!("Slipway cannot read the pod: {error}"))?;
-    pod.metadata.namespace = request["namespace"].as_str().unwrap_or_default().to_owned();
+    pod.metadata.namespace = request.namespace.clone().unwrap_or_default();
     Ok(pod.reduce(&mut Interner::default()))
 }
 
-fn admit_image_change(agent: &Agent, request: &Value) -> Result<Answer, String> {
-    let (before, after) = (read_pod(request, "oldObject")?, read_pod(request, "object")?);
+fn admit_image_change(agent: &Agent, request: &Request) -> Result<Answer, String> {
+    let (before, after) = (read_pod(request, &request.old_object)?, read_pod(request, &request.object)?);
     if before.containers == after.containers {
         return Ok(Answer::Allow);
     }
@@ -82,13 +93,13 @@ fn admit_image_change(agent: &Agent, request: &Value) -> Result<Answer, String> 
 }
 
 /// Whatever cannot be told is allowed: its pods are judged when they are made.
-fn admit_rollout(agent: &Agent, request: &Value) -> Answer {
-    let (before, after) = (&request["oldObject"], &request["object"]);
+fn admit_rollout(agent: &Agent, request: &Request) -> Answer {
+    let (before, after) = (&json!(request.old_object), &json!(request.object));
     let stops = pods_stopped(before, after);
     if stops == 0 || !agent.is_synced() {
         return Answer::Allow;
     }
-    let controller = |object| match wire::blueprint(object, request["namespace"].as_str()?) {
+    let controller = |object| match wire::blueprint(object, request.namespace.as_deref()?) {
         Ok(Some(Blueprint::Controller(controller))) => Some(controller),
         _ => None,
     };
@@ -97,8 +108,8 @@ fn admit_rollout(agent: &Agent, request: &Value) -> Answer {
     objection.map_or(Answer::Allow, Answer::Object)
 }
 
-async fn admit_pod(agent: &Agent, request: &Value) -> Result<Answer, String> {
-    let mut pod = read_pod(request, "object")?;
+async fn admit_pod(agent: &Agent, request: &Request) -> Result<Answer, String> {
+    let mut pod = read_pod(request, &request.object)?;
     let is_gated = pod.is_gated();
     // The permit hold needs no gate, and a static pod's mirror describes what already runs.
     let is_out_of_reach = agent.view(|view| {
@@ -107,7 +118,7 @@ async fn admit_pod(agent: &Agent, request: &Value) -> Result<Answer, String> {
     if is_gated
         || is_out_of_reach
         || (pod.is_mirror()
-            && request["userInfo"]["username"].as_str().is_some_and(|user| user.starts_with("system:node:")))
+            && request.user_info.username.as_ref().is_some_and(|user| user.starts_with("system:node:")))
     {
         return Ok(Answer::Allow);
     }
