@@ -19,7 +19,7 @@ use slipway_core::canary::{
     NAME_LABEL, OWNER_LABEL, OWNER_VALUE, SELECTOR_ANNOTATIONS, daemon_set, drift, is_canary_pod, is_stuck,
 };
 use slipway_core::spec::{CanarySpec, Kind};
-use slipway_core::time::{Timestamp, Wake, after};
+use slipway_core::time::{Timestamp, Wake, after, backoff, elapsed};
 use tokio::sync::{Notify, watch};
 
 use crate::Problems;
@@ -208,30 +208,34 @@ fn only(uid: Option<String>) -> DeleteParams {
     }
 }
 
+/// The rounds in which one Canary's stuck pods were deleted.
+#[derive(Default)]
+struct Rounds {
+    last: Timestamp,
+    /// How many have followed another within an hour.
+    repeats: u32,
+}
+
 /// Some other admission plugin may add the selector to every new pod, so each round waits twice as long as the last.
 async fn replace_stuck(
     agent: &Agent,
     canary: &str,
     spec: &CanarySpec,
     wanted: &Wanted,
-    rounds: &mut BTreeMap<String, (Timestamp, Duration)>,
+    rounds: &mut BTreeMap<String, Rounds>,
 ) {
     let stuck: Vec<_> = wanted.stuck.iter().filter(|((of, _), _)| of == canary).collect();
-    let (last, pause) = rounds.entry(canary.to_owned()).or_default();
-    let since_last = slipway_core::time::elapsed(*last, Timestamp::now());
+    let rounds = rounds.entry(canary.to_owned()).or_default();
+    let since_last = elapsed(rounds.last, Timestamp::now());
     if stuck.is_empty()
-        || since_last < *pause
+        || since_last < backoff(RETRY, Duration::from_secs(600), rounds.repeats)
         || !agent.has_fresh_view()
         || agent.confirm_lease().await.is_err()
     {
         return;
     }
-    *pause = if since_last > Duration::from_secs(3600) {
-        RETRY
-    } else {
-        (*pause * 2).min(Duration::from_secs(600))
-    };
-    *last = Timestamp::now();
+    rounds.repeats = if since_last > Duration::from_secs(3600) { 0 } else { rounds.repeats + 1 };
+    rounds.last = Timestamp::now();
     for ((_, pod), uid) in stuck {
         if agent.kube.namespaced::<Pod>(&spec.namespace).delete(pod, &only(Some(uid.clone()))).await.is_ok() {
             agent.record(decision(

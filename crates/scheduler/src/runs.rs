@@ -11,7 +11,7 @@ use slipway_api::pb::{self, report::Report};
 use slipway_api::trace::Span;
 use slipway_core::gate::attempt::{Outcome, blocker};
 use slipway_core::gate::{Lineage, Revision, Run, RunRole, RunState, Usage, momentary};
-use slipway_core::spec::CheckSpec;
+use slipway_core::spec::{CheckSpec, ResultSource};
 use slipway_core::time::{Timestamp, Wake, after, elapsed};
 use tokio::task::{AbortHandle, JoinSet};
 
@@ -127,8 +127,11 @@ impl Task {
         while self.run.state.is_open() {
             let (spec, revision) = self.ready_to_attempt().await;
             if self.run.state == RunState::Pending {
-                let waiting =
-                    if spec.external.is_some() { "waiting for `slipway approve`" } else { "started" };
+                let waiting = if spec.source() == Some(ResultSource::Verdict) {
+                    "waiting for `slipway approve`"
+                } else {
+                    "started"
+                };
                 self.run.start(waiting, Timestamp::now());
                 report(&self.agent, &self.revision, &self.run);
             }
@@ -137,8 +140,7 @@ impl Task {
                 |run: &Run| run.deadline(&spec).is_some_and(|deadline| deadline <= Timestamp::now());
             if std::mem::take(&mut is_resumed)
                 && is_overdue(&self.run)
-                && spec.external.is_none()
-                && spec.job.is_none()
+                && matches!(spec.source(), Some(ResultSource::Call | ResultSource::Present))
             {
                 self.run.started_at = Some(Timestamp::now());
             }
@@ -150,7 +152,7 @@ impl Task {
                     self.run.started_at.map(|start| after(start, elapsed(queued_at, Timestamp::now())));
             }
             // A Job watches the deadline itself, so that it is cleaned up and says why it did not end.
-            let grace = if spec.job.is_some() { JOB_GRACE } else { Duration::ZERO };
+            let grace = if spec.source() == Some(ResultSource::Job) { JOB_GRACE } else { Duration::ZERO };
             let left = self
                 .run
                 .deadline(&spec)
@@ -198,7 +200,7 @@ impl Task {
             .with("check", &self.run.check)
             .with("type", spec.type_name());
         let outcome = match &seen {
-            _ if spec.external.is_some() => None,
+            _ if spec.source() == Some(ResultSource::Verdict) => None,
             Some(look) => {
                 Some(Outcome::of(look.verdict.is_ok(), look.verdict.clone().unwrap_or_else(|saw| saw)))
             }

@@ -43,52 +43,115 @@ record! {
 
 const TYPES: [&str; 7] = ["http", "grpc", "prometheus", "job", "external", "window", "canary"];
 
+/// A Check's type, with its settings.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum CheckKind<'a> {
+    Http(&'a HttpCheck),
+    Grpc(&'a GrpcCheck),
+    Prometheus(&'a PrometheusCheck),
+    Job(&'a JobCheck),
+    External(&'a ExternalCheck),
+    Window(&'a WindowCheck),
+    Canary(&'a CanaryCheck),
+}
+
+/// Where a check's result comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ResultSource {
+    /// A call that the scheduler agent makes.
+    Call,
+    Job,
+    /// A person or a pipeline.
+    Verdict,
+    /// The state of things now, which the agent knows without asking.
+    Present,
+}
+
+impl CheckKind<'_> {
+    /// The field that sets it.
+    pub fn name(self) -> &'static str {
+        match self {
+            CheckKind::Http(_) => "http",
+            CheckKind::Grpc(_) => "grpc",
+            CheckKind::Prometheus(_) => "prometheus",
+            CheckKind::Job(_) => "job",
+            CheckKind::External(_) => "external",
+            CheckKind::Window(_) => "window",
+            CheckKind::Canary(_) => "canary",
+        }
+    }
+
+    pub fn source(self) -> ResultSource {
+        match self {
+            CheckKind::Http(_) | CheckKind::Grpc(_) | CheckKind::Prometheus(_) => ResultSource::Call,
+            CheckKind::Job(_) => ResultSource::Job,
+            CheckKind::External(_) => ResultSource::Verdict,
+            CheckKind::Window(_) | CheckKind::Canary(_) => ResultSource::Present,
+        }
+    }
+}
+
 fn check_one_type(spec: &CheckSpec, at: &mut Reader) {
-    match spec.types().collect::<Vec<_>>().as_slice() {
-        [_] => {}
-        [] => at.problem(format!(
-            "set one of {}; one without settings is written `external: {{}}`",
-            TYPES.join(", ")
-        )),
-        [first, rest @ ..] => rest.iter().for_each(|extra| {
-            at.problem_at(extra, format!("a check has one type, and this one has {first}"))
-        }),
+    let mut kinds = spec.kinds();
+    let Some(first) = kinds.next() else {
+        let types = TYPES.join(", ");
+        return at.problem(format!("set one of {types}; one without settings is written `external: {{}}`"));
+    };
+    for extra in kinds {
+        at.problem_at(extra.name(), format!("a check has one type, and this one has {}", first.name()));
     }
 }
 
 impl CheckSpec {
-    fn types(&self) -> impl Iterator<Item = &'static str> {
-        let set = [
-            self.http.is_some(),
-            self.grpc.is_some(),
-            self.prometheus.is_some(),
-            self.job.is_some(),
-            self.external.is_some(),
-            self.window.is_some(),
-            self.canary.is_some(),
+    fn kinds(&self) -> impl Iterator<Item = CheckKind<'_>> {
+        let kinds = [
+            self.http.as_ref().map(CheckKind::Http),
+            self.grpc.as_ref().map(CheckKind::Grpc),
+            self.prometheus.as_ref().map(CheckKind::Prometheus),
+            self.job.as_ref().map(CheckKind::Job),
+            self.external.as_ref().map(CheckKind::External),
+            self.window.as_ref().map(CheckKind::Window),
+            self.canary.as_ref().map(CheckKind::Canary),
         ];
-        TYPES.into_iter().zip(set).filter_map(|(name, set)| set.then_some(name))
+        kinds.into_iter().flatten()
+    }
+
+    /// `None` only for a spec that is not valid.
+    pub fn kind(&self) -> Option<CheckKind<'_>> {
+        self.kinds().next()
+    }
+
+    pub fn source(&self) -> Option<ResultSource> {
+        self.kind().map(CheckKind::source)
     }
 
     pub fn type_name(&self) -> &'static str {
-        self.types().next().unwrap_or_default()
+        self.kind().map_or("", CheckKind::name)
     }
 
     /// Whether it describes the present, and so must hold at the moment of first release.
     pub fn is_momentary(&self) -> bool {
-        self.window.is_some() || self.canary.is_some()
+        self.source() == Some(ResultSource::Present)
     }
 
     pub fn attempt_limit(&self) -> Duration {
-        self.attempt_timeout.unwrap_or(Duration::from_secs(if self.job.is_some() { 300 } else { 10 }))
+        let seconds = if self.source() == Some(ResultSource::Job) { 300 } else { 10 };
+        self.attempt_timeout.unwrap_or(Duration::from_secs(seconds))
     }
 
     pub fn run_limit(&self) -> Option<Duration> {
-        self.timeout.or((self.external.is_none() && !self.is_momentary()).then_some(Duration::from_secs(600)))
+        match self.source() {
+            Some(ResultSource::Verdict | ResultSource::Present) => self.timeout,
+            Some(ResultSource::Call | ResultSource::Job) | None => {
+                self.timeout.or(Some(Duration::from_secs(600)))
+            }
+        }
     }
 
     pub fn retry_limit(&self) -> Option<u32> {
-        self.retries.or(self.job.as_ref().map(|_| 0))
+        if self.source() == Some(ResultSource::Job) { self.retries.or(Some(0)) } else { self.retries }
     }
 }
 

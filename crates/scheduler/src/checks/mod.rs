@@ -12,7 +12,7 @@ use std::sync::Arc;
 use slipway_agent::Agent;
 use slipway_core::gate::attempt::Outcome;
 use slipway_core::gate::{Lineage, Revision, Run, RunState};
-use slipway_core::spec::CheckSpec;
+use slipway_core::spec::{CheckKind, CheckSpec, ResultSource};
 use slipway_core::time::show;
 
 pub struct Attempt<'a> {
@@ -37,26 +37,24 @@ impl Checker {
 
     /// Waits for the right to make an attempt. `None` for a check that makes no call from the agent.
     pub async fn slot(&self, check: &str, spec: &CheckSpec, revision: &Revision) -> Option<Slot> {
-        let share = if spec.job.is_some() {
-            slots::JOB_SHARE
-        } else if spec.http.is_some() || spec.prometheus.is_some() || spec.grpc.is_some() {
-            slots::CALL_SHARE
-        } else {
-            return None;
+        let share = match spec.source()? {
+            ResultSource::Job => slots::JOB_SHARE,
+            ResultSource::Call => slots::CALL_SHARE,
+            _ => return None,
         };
         Some(self.slots.take(check, &revision.identity.namespace, share).await)
     }
 
     pub async fn attempt(&self, attempt: &Attempt<'_>) -> Outcome {
         let spec = attempt.spec;
-        if let Some(check) = &spec.job {
+        if let Some(CheckKind::Job(check)) = spec.kind() {
             return job::run(&self.agent, check, attempt).await.unwrap_or_else(Outcome::error);
         }
         let call = async {
-            match (&spec.http, &spec.prometheus, &spec.grpc) {
-                (Some(check), ..) => self.http(check, attempt).await,
-                (_, Some(check), _) => self.prometheus(check, attempt).await,
-                (.., Some(check)) => grpc::ask(check, attempt).await,
+            match spec.kind() {
+                Some(CheckKind::Http(check)) => self.http(check, attempt).await,
+                Some(CheckKind::Prometheus(check)) => self.prometheus(check, attempt).await,
+                Some(CheckKind::Grpc(check)) => grpc::ask(check, attempt).await,
                 _ => Err(format!("a {} check makes no attempts", spec.type_name())),
             }
         };

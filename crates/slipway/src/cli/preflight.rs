@@ -103,7 +103,7 @@ fn may_make_pods(object: &Json) -> bool {
 
 /// Asks until nothing waits. Each call also tells a new leader of the workloads.
 async fn follow(session: &Session, manifests: &mut Manifests, namespace: &str) -> Result {
-    let (mut pause, mut has_reached_server, mut last_trouble) = (FIRST_PAUSE, false, String::new());
+    let (mut rounds, mut has_reached_server, mut last_trouble) = (0, false, String::new());
     loop {
         let workloads = manifests.workloads.iter().map(|workload| &workload.json);
         let request = pb::PreflightRequest {
@@ -133,8 +133,8 @@ async fn follow(session: &Session, manifests: &mut Manifests, namespace: &str) -
             return Ok(());
         }
         has_reached_server = true;
-        tokio::time::sleep(pause).await;
-        pause = (pause * 2).min(LONGEST_PAUSE);
+        tokio::time::sleep(slipway_core::time::backoff(FIRST_PAUSE, LONGEST_PAUSE, rounds)).await;
+        rounds += 1;
     }
 }
 

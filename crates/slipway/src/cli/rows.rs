@@ -4,7 +4,7 @@ use serde_json::{Value as Json, json};
 use slipway_api::convert;
 use slipway_api::json::{to_full_json, word};
 use slipway_api::pb::{self, status::Detail};
-use slipway_core::spec::{CheckSpec, Spec};
+use slipway_core::spec::{CheckKind, CheckSpec, Spec};
 use slipway_core::text::{count, list, shorten};
 use slipway_core::time::show;
 
@@ -126,15 +126,15 @@ macro_rules! cells {
 }
 
 fn target(check: &CheckSpec) -> String {
-    let targets = [
-        check.http.as_ref().map(|http| http.url.clone()),
-        check.grpc.as_ref().map(|grpc| grpc.address.clone()),
-        check.prometheus.as_ref().map(|query| format!("{} {}", shorten(&query.query, 80), query.condition)),
-        check.external.as_ref().map(|external| external.approvers.join(",")),
-        check.window.as_ref().map(|window| window.time_zone.clone()),
-        check.canary.as_ref().map(|canary| canary.name.clone()),
-    ];
-    targets.into_iter().flatten().next().unwrap_or_default()
+    match check.kind() {
+        Some(CheckKind::Http(http)) => http.url.clone(),
+        Some(CheckKind::Grpc(grpc)) => grpc.address.clone(),
+        Some(CheckKind::Prometheus(query)) => format!("{} {}", shorten(&query.query, 80), query.condition),
+        Some(CheckKind::External(external)) => external.approvers.join(","),
+        Some(CheckKind::Window(window)) => window.time_zone.clone(),
+        Some(CheckKind::Canary(canary)) => canary.name.clone(),
+        _ => String::new(),
+    }
 }
 
 pub fn resource(resource: &pb::Resource, mixed: bool) -> Item {
