@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use slipway_core::cloud::{CloudError, Look};
+use slipway_core::cluster::{Attachment, Claim};
 use slipway_core::drain::{ANNOTATION, Drain, Ending, Reason, Reply, Step, Task};
 use slipway_core::fleet::Pauses;
 use slipway_core::ids::ScalingGroupName;
@@ -213,4 +214,18 @@ fn a_new_leader_undoes_only_an_unbegun_drain_that_rests_on_the_plan() {
     assert!(matches!(Rig::new(Reason::Unneeded, Some(Step::Settling), "").finish(), Ending::CalledOff(_)));
     assert!(matches!(Rig::new(Reason::Unneeded, Some(Step::Evicting), "").finish(), Ending::Removed(_)));
     assert!(matches!(Rig::new(Reason::AboveMaxSize, Some(Step::Settling), "").finish(), Ending::Removed(_)));
+}
+
+#[test]
+fn a_volume_that_stays_attached_is_waited_for_until_the_detach_timeout() {
+    let mut rig = Rig::new(Reason::Unneeded, None, "settleTime: 0s, volumeDetachTimeout: 75s");
+    let cluster = &mut rig.world.cluster;
+    Arc::make_mut(cluster.pods.values_mut().next().unwrap()).claims.push("default/data".into());
+    let volume = Some("disk".into());
+    cluster
+        .claims
+        .insert("default/data".into(), Arc::new(Claim { volume: volume.clone(), ..Claim::default() }));
+    cluster.attachments.insert("a".into(), Arc::new(Attachment { node: rig.node.as_str().into(), volume }));
+    assert!(matches!(rig.finish(), Ending::Removed(_)));
+    assert_eq!(rig.seconds(), 75);
 }

@@ -12,7 +12,7 @@ use slipway_core::ids::ScalingGroupName;
 use slipway_core::node_change::NodeChange;
 use slipway_core::spec::Kind;
 use slipway_core::taint::TaintEffect;
-use slipway_core::time::after;
+use slipway_core::time::{Timestamp, after};
 
 use crate::world::{World, needs};
 
@@ -261,17 +261,29 @@ fn it_wakes_when_a_zone_that_aws_passed_over_may_be_tried_again() {
 #[test]
 fn a_plan_is_the_same_whether_or_not_equal_pods_share_their_parts() {
     let stays = |is_shared: bool| {
-        let (mut rig, nodes) = Rig::new(12, "", "scaleDown: {unneededTime: 0s, utilizationThreshold: 1}");
-        for (at, node) in nodes.iter().enumerate() {
-            rig.world.pods("small", at as u32 % 3 + 1, needs(300, 64), Some(node));
-            rig.world.pods("large", at as u32 % 2, needs(1700, 64), Some(node));
+        let (mut rig, nodes) = Rig::new(5, "", "");
+        let world = &mut rig.world;
+        // Two nodes have a little room. The first of the others is tried and stays, and the last two
+        // can both go only if the small pod takes the smaller gap.
+        for (node, count, cpu) in [(0, 1, 3700), (1, 1, 3500), (2, 3, 300), (3, 1, 300), (4, 1, 500)] {
+            world.pods("web", count, needs(cpu, 64), Some(&nodes[node]));
+            world.node(&nodes[node]).cordoned = node >= 2;
         }
-        let shared = [needs(300, 64), needs(1700, 64)].map(Arc::new);
-        for pod in rig.world.cluster.pods.values_mut().map(Arc::make_mut) {
-            let same = shared.iter().find(|needs| **needs == pod.needs).unwrap();
-            pod.needs = if is_shared { same.clone() } else { Arc::new((**same).clone()) };
+        world.node(&nodes[2]).allocatable.cpu = 16_000;
+        let small = Arc::new(needs(300, 64));
+        for pod in world.cluster.pods.values_mut().filter(|pod| is_shared && pod.needs == small) {
+            Arc::make_mut(pod).needs = small.clone();
         }
         rig.step().plans.down.stays
     };
     assert_eq!(stays(true), stays(false));
+}
+
+#[test]
+fn a_retired_node_gets_the_policys_taint_effect() {
+    let (mut rig, nodes) =
+        Rig::new(2, &format!("headroom: {{{HEADROOM}, taintEffect: PreferNoSchedule}}"), "");
+    let (_, change) = edits(&rig.step()).remove(0);
+    let edit = change.edit(rig.world.node(&nodes[0]), Timestamp::default()).unwrap();
+    assert_eq!(edit.add_taint.unwrap().effect, TaintEffect::PreferNoSchedule);
 }

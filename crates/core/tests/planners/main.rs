@@ -7,6 +7,7 @@ mod drain_steps;
 mod engine;
 mod growth;
 mod proofs;
+mod settings;
 mod settling;
 mod shrinking;
 mod verdicts;
