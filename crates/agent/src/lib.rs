@@ -37,6 +37,7 @@ use slipway_api::client::Client;
 use slipway_api::trace::Span;
 use slipway_api::{convert, pb};
 use slipway_core::cluster::{Cluster, OwnerRef};
+use slipway_core::decision;
 use slipway_core::gate::{Judge, Scope};
 use slipway_core::spec::Kind;
 use slipway_core::time::{Timestamp, Wake, elapsed};
@@ -378,6 +379,15 @@ fn describe(span: Span, decision: &pb::Decision) -> Span {
         .with("reason", &decision.reason)
         .with("dryRun", decision.dry_run);
     decision.details.iter().fold(span, |span, (key, value)| span.with(key, value))
+}
+
+/// A decision as the server takes it.
+pub fn report_of(
+    subject: decision::Subject,
+    action: decision::Action,
+    reason: impl ToString,
+) -> pb::Decision {
+    decision(subject, &action.to_string(), reason)
 }
 
 pub fn decision(subject: impl Into<String>, action: &str, reason: impl ToString) -> pb::Decision {

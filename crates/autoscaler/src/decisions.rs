@@ -9,11 +9,7 @@ pub fn record(agent: &Agent, decision: Decision) {
     let report = pb::Decision {
         details: decision.details,
         dry_run: decision.dry_run,
-        ..slipway_agent::decision(
-            decision.subject.to_string(),
-            &decision.action.to_string(),
-            &decision.reason,
-        )
+        ..slipway_agent::report_of(decision.subject, decision.action, &decision.reason)
     };
     if let Some(step) = decision.span {
         let mut span = Span { context: step.context, ..Span::serving(step.name, &step.served) };

@@ -31,26 +31,50 @@ impl Store {
             tokio::time::sleep(Duration::from_secs(1)).await;
         };
         agent.set_alerts(ALERTS, Vec::new());
-        let mut memory = Memory::new();
-        for line in bytes.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
-            match serde_json::from_slice::<(String, GroupMemory)>(line) {
-                Ok((name, group)) => {
-                    memory.insert(name, group);
-                }
-                Err(error) => tracing::warn!("a group's memory is damaged, and starts afresh: {error}"),
-            }
-        }
-        memory
+        from_lines(&bytes)
     }
 
     pub async fn save(&self, memory: &Memory) -> anyhow::Result<()> {
-        let line = |entry: (&String, &GroupMemory)| {
-            Ok((entry.0.clone(), (serde_json::to_string(&entry)? + "\n").into_bytes()))
-        };
-        let lines = memory.iter().map(line).collect::<anyhow::Result<_>>()?;
+        let mut lines = Vec::new();
+        for (name, group) in memory {
+            lines.push((name.clone(), to_line(name, group)?));
+        }
         let mut shelf = self.0.lock().await;
         tokio::time::timeout(SAVE_LIMIT, shelf.save(lines))
             .await
             .context("the Kubernetes API does not answer")?
+    }
+}
+
+fn to_line(name: &str, group: &GroupMemory) -> serde_json::Result<Vec<u8>> {
+    let mut line = serde_json::to_vec(&(name, group))?;
+    line.push(b'\n');
+    Ok(line)
+}
+
+fn from_lines(bytes: &[u8]) -> Memory {
+    let mut memory = Memory::new();
+    for line in bytes.split(|byte| *byte == b'\n').filter(|line| !line.is_empty()) {
+        match serde_json::from_slice::<(String, GroupMemory)>(line) {
+            Ok((name, group)) => {
+                memory.insert(name, group);
+            }
+            Err(error) => tracing::warn!("a group's memory is damaged, and starts afresh: {error}"),
+        }
+    }
+    memory
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_damaged_line_costs_only_its_own_group() {
+        let group = GroupMemory { owed: 2, ..GroupMemory::default() };
+        let [first, mut second, third] = ["a\nb", "c", "d"].map(|name| to_line(name, &group).unwrap());
+        second.remove(0);
+        let memory = from_lines(&[first, second, third].concat());
+        assert_eq!(memory, Memory::from([("a\nb".to_owned(), group.clone()), ("d".to_owned(), group)]));
     }
 }

@@ -39,3 +39,19 @@ pub(crate) async fn follow(agent: &Agent, pauses: watch::Sender<Option<Pauses>>)
         .follow_config_map(&agent.namespace, NAME, |map| drop(pauses.send_replace(Some(read(map)))))
         .await
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn paused(key: &str) -> Pauses {
+        read(Some(ConfigMap { data: Some([(key.to_owned(), String::new())].into()), ..ConfigMap::default() }))
+    }
+
+    #[test]
+    fn a_group_that_is_named_all_is_paused_alone() {
+        assert!(paused("all").covers("web"));
+        assert!(paused("group.all").covers("all") && !paused("group.all").covers("web"));
+        assert_eq!([paused("web"), read(None)], [Pauses::default(), Pauses::default()]);
+    }
+}

@@ -3,12 +3,11 @@
 use slipway_agent::{Agent, View};
 use slipway_api::json::number;
 use slipway_api::pb::{self, status::Detail};
-use slipway_core::autoscale::{Engine, Round};
+use slipway_core::autoscale::{Engine, Round, no_such_group};
 use slipway_core::cluster::HOSTNAME_LABEL;
 use slipway_core::decision::Alert;
 use slipway_core::fleet::{Group, Shape, Stage};
 use slipway_core::spec::Kind;
-use slipway_core::text::quote;
 
 const ALERTS: &str = "groups";
 
@@ -18,8 +17,7 @@ pub fn report(agent: &Agent, view: &View<'_>, engine: &Engine, round: &Round) {
         let status = match round.plans.group(name) {
             Some(group) => status(group),
             None if engine.has_seen(scaling_group) => {
-                let message = format!("there is no Auto Scaling group {}", quote(scaling_group));
-                pb::NodeGroupStatus { message, ..Default::default() }
+                pb::NodeGroupStatus { message: no_such_group(scaling_group), ..Default::default() }
             }
             None => continue,
         };

@@ -14,10 +14,11 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value as Json, json};
 use slipway_agent::kubernetes::{explain, has_code};
 use slipway_agent::watch::notify_of;
-use slipway_agent::{Agent, Subject, decision, sleep_until};
+use slipway_agent::{Agent, Subject, report_of, sleep_until};
 use slipway_core::canary::{
     NAME_LABEL, OWNER_LABEL, OWNER_VALUE, SELECTOR_ANNOTATIONS, daemon_set, drift, is_canary_pod, is_stuck,
 };
+use slipway_core::decision::{self, Action};
 use slipway_core::spec::{CanarySpec, Kind};
 use slipway_core::time::{Timestamp, Wake, after, backoff, elapsed};
 use tokio::sync::{Notify, watch};
@@ -159,7 +160,7 @@ async fn converge(
 ) -> anyhow::Result<()> {
     let text = |value: &Json| value.as_str().unwrap_or_default().to_owned();
     let (kind, name) = (text(&wanted["kind"]), text(&wanted["metadata"]["name"]));
-    let (written, reason, message) =
+    let (written, action, message) =
         match api.get_opt(&name).await.map_err(explain)?.map(serde_json::to_value).transpose()? {
             None => {
                 let mut new: DynamicObject = serde_json::from_value(wanted.clone())?;
@@ -169,7 +170,11 @@ async fn converge(
                             .map(|(key, value)| (key.to_owned(), value.to_owned())),
                     );
                 }
-                (api.create(&Default::default(), &new).await, "Created", format!("created the {kind} {name}"))
+                (
+                    api.create(&Default::default(), &new).await,
+                    Action::Created,
+                    format!("created the {kind} {name}"),
+                )
             }
             Some(live) if !is_ours(&live) => bail!("a {kind} named {name} exists that Slipway did not make"),
             Some(live) if !live["metadata"]["deletionTimestamp"].is_null() => {
@@ -179,7 +184,7 @@ async fn converge(
                 fields if fields.is_empty() => return Ok(()),
                 fields => (
                     api.replace(&name, &Default::default(), &serde_json::from_value(live)?).await,
-                    "Repaired",
+                    Action::Repaired,
                     format!("set {fields} of the {kind} {name}"),
                 ),
             },
@@ -196,8 +201,8 @@ async fn converge(
         &name,
         object.meta().uid.as_deref(),
     );
-    agent.event(subject, false, reason, &message);
-    agent.record(decision(format!("canary/{canary}"), reason, message));
+    agent.event(subject, false, &action.to_string(), &message);
+    agent.record(report_of(decision::Subject::Canary(canary.to_owned()), action, message));
     Ok(())
 }
 
@@ -238,9 +243,9 @@ async fn replace_stuck(
     rounds.last = Timestamp::now();
     for ((_, pod), uid) in stuck {
         if agent.kube.namespaced::<Pod>(&spec.namespace).delete(pod, &only(Some(uid.clone()))).await.is_ok() {
-            agent.record(decision(
-                format!("canary/{canary}"),
-                "ReplacePod",
+            agent.record(report_of(
+                decision::Subject::Canary(canary.to_string()),
+                Action::ReplacePod,
                 format!("the pod {pod} was stuck with an old node selector"),
             ));
         }
@@ -269,9 +274,9 @@ async fn remove_unwanted(agent: &Agent, wanted: &Wanted) -> anyhow::Result<bool>
                 is_clean = false;
                 continue;
             }
-            agent.record(decision(
-                format!("canary/{name}"),
-                "Removed",
+            agent.record(report_of(
+                decision::Subject::Canary(name.to_string()),
+                Action::Removed,
                 format!("removed the DaemonSet {namespace}/{name}"),
             ));
         }

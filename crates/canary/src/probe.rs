@@ -115,3 +115,27 @@ pub(crate) async fn fetch(request: reqwest::RequestBuilder) -> Result<Vec<u8>, S
     }
     Ok(body)
 }
+
+#[cfg(test)]
+mod tests {
+    use axum::body::Body;
+    use axum::http::StatusCode;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_fetch_fails_on_an_error_status_and_stops_reading_a_body_without_end() {
+        let chunks = || futures::stream::repeat_with(|| std::io::Result::Ok(vec![b'x'; 4096]));
+        let routes = Router::new()
+            .route("/endless", get(move || async move { Body::from_stream(chunks()) }))
+            .fallback(StatusCode::SERVICE_UNAVAILABLE);
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let address = listener.local_addr().unwrap();
+        tokio::spawn(axum::serve(listener, routes).into_future());
+
+        let client = reqwest::Client::builder().no_proxy().build().unwrap();
+        let ask = |path: &str| fetch(client.get(format!("http://{address}/{path}")));
+        assert_eq!(ask("down").await, Err("HTTP 503".to_owned()));
+        assert!(ask("endless").await.unwrap().len() < 4 * MAX_BODY_BYTES);
+    }
+}

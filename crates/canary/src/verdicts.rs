@@ -12,6 +12,7 @@ use slipway_core::canary::{
 };
 use slipway_core::cluster::{Condition, Name, Node};
 use slipway_core::config::Object;
+use slipway_core::decision::Subject;
 use slipway_core::fleet::taints::{UNPROVEN, is_departing};
 use slipway_core::spec::{CanarySpec, Kind};
 use slipway_core::time::{Timestamp, Wake, after};
@@ -144,7 +145,7 @@ impl Prober<'_> {
                     .into_iter()
                     .chain(failing)
                     .chain(url)
-                    .map(|message| pb::Alert::new(format!("canary/{name}"), message)),
+                    .map(|message| pb::Alert::new(Subject::Canary(name.to_string()), message)),
             );
             self.agent.report_status(
                 view.desired,

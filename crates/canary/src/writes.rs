@@ -4,10 +4,11 @@ use k8s_openapi::api::core::v1 as k8s;
 use kube::api::Patch;
 use serde_json::json;
 use slipway_agent::kubernetes::{NodeEdit, explain};
-use slipway_agent::{Agent, Subject, decision};
+use slipway_agent::{Agent, Subject, report_of};
 use slipway_api::trace::{Context, Span};
 use slipway_core::canary::{TRACE_ANNOTATION, condition_type};
 use slipway_core::cluster::{Condition, Node};
+use slipway_core::decision::{self, Action};
 use slipway_core::fleet::taints::UNPROVEN;
 use slipway_core::time::{Timestamp, rfc3339};
 
@@ -30,7 +31,7 @@ impl Write {
     }
 
     pub async fn apply(self, agent: &Agent, node: &Node) -> anyhow::Result<()> {
-        let subject = format!("node/{}", node.name);
+        let subject = decision::Subject::node(node);
         match self {
             Write::Trace => {
                 let edit = |_: &_| {
@@ -40,21 +41,26 @@ impl Write {
                 let traces = node.annotation(TRACE_ANNOTATION).unwrap_or_default().split(' ');
                 let span = Span::serving("canary proof", &Vec::from_iter(traces.filter_map(Context::parse)));
                 agent.record_span(
-                    decision(subject, "Proof", "its first healthy verdict"),
+                    report_of(subject, Action::Proof, "its first healthy verdict"),
                     span.since(node.ready_changed),
                 );
             }
             Write::Prove => {
                 let edit = |_: &_| Ok(NodeEdit { remove_taints: vec![UNPROVEN], ..Default::default() });
                 agent.kube.edit_node(node, edit).await?;
-                agent.record(decision(subject, "Prove", "its canary is healthy, so workloads may use it"));
+                agent.record(report_of(
+                    subject,
+                    Action::Prove,
+                    "its canary is healthy, so workloads may use it",
+                ));
             }
             Write::Condition(canary, condition) => {
                 set_condition(agent, node, &canary, condition.as_ref()).await?;
                 if let Some(Condition { holds, reason, message }) = condition {
                     let message = format!("{canary}: {message}");
                     agent.event(Subject::node(node), !holds, &format!("Canary{reason}"), &message);
-                    agent.record(decision(subject, &reason, message));
+                    let action = if holds { Action::Healthy } else { Action::Unhealthy };
+                    agent.record(report_of(subject, action, message));
                 }
             }
         }

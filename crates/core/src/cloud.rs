@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crate::ids::ScalingGroupName;
 use crate::schema::Labels;
 use crate::taint::Taint;
 use crate::time::Timestamp;
+
+/// A read may not show a write that was made less than this long before.
+pub(crate) const AWS_LAG: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ScalingGroup {

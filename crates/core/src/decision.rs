@@ -1,10 +1,11 @@
-//! What the autoscaler tells people: decisions, with their Events and spans, and alerts.
+//! What the agents tell people: decisions, with their Events and spans, and alerts.
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use crate::cluster::{Name, Node, Pod};
+use crate::gate::{Identity, TroubleKind};
 use crate::ids::NodeGroupName;
 use crate::time::Timestamp;
 use crate::trace::Context;
@@ -17,7 +18,19 @@ pub enum Subject {
     Cluster,
     NodeGroup(NodeGroupName),
     Node(Name),
-    Pod { namespace: Name, name: String },
+    Pod {
+        namespace: Name,
+        name: String,
+    },
+    Bypass,
+    Canary(String),
+    Gate(String),
+    /// By its id.
+    Revision(String),
+    Workload {
+        namespace: String,
+        name: String,
+    },
 }
 
 impl Subject {
@@ -32,6 +45,10 @@ impl Subject {
     pub fn pod(pod: &Pod) -> Subject {
         Subject::Pod { namespace: pod.namespace.clone(), name: pod.name.clone() }
     }
+
+    pub fn workload(identity: &Identity) -> Subject {
+        Subject::Workload { namespace: identity.namespace.clone(), name: identity.workload.clone() }
+    }
 }
 
 impl fmt::Display for Subject {
@@ -43,7 +60,18 @@ impl fmt::Display for Subject {
             Subject::NodeGroup(name) => write!(f, "nodegroup/{name}"),
             Subject::Node(name) => write!(f, "node/{name}"),
             Subject::Pod { namespace, name } => write!(f, "pod/{namespace}/{name}"),
+            Subject::Bypass => f.write_str("bypass"),
+            Subject::Canary(name) => write!(f, "canary/{name}"),
+            Subject::Gate(name) => write!(f, "gate/{name}"),
+            Subject::Revision(id) => write!(f, "revision/{id}"),
+            Subject::Workload { namespace, name } => write!(f, "workload/{namespace}/{name}"),
         }
+    }
+}
+
+impl From<Subject> for String {
+    fn from(subject: Subject) -> String {
+        subject.to_string()
     }
 }
 
@@ -66,11 +94,32 @@ pub enum Action {
     Terminate,
     Agree,
     Disagree,
+
+    Hold,
+    Adopt,
+    Release,
+    Ungate,
+    Bind,
+    BypassOn,
+    BypassOff,
+    Trouble(TroubleKind),
+
+    Created,
+    Repaired,
+    Removed,
+    ReplacePod,
+    Healthy,
+    Unhealthy,
+    Proof,
+    Prove,
 }
 
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
+        match self {
+            Action::Trouble(kind) => f.write_str(kind.as_str()),
+            named => fmt::Debug::fmt(named, f),
+        }
     }
 }
 

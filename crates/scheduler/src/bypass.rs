@@ -14,8 +14,9 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 use slipway_agent::bypass::{Act, Bypass, NAME};
 use slipway_agent::kubernetes::{Kube, explain, has_code};
-use slipway_agent::{Agent, View, decision};
+use slipway_agent::{Agent, View, report_of};
 use slipway_api::pb;
+use slipway_core::decision::{Action, Subject};
 use slipway_core::gate::GATE;
 use slipway_core::time::{Timestamp, elapsed, rfc3339};
 use tokio::time::Instant;
@@ -216,12 +217,16 @@ impl Switch {
 /// The leader's part: an alert while a bypass is on, and a decision on the server for each change.
 pub(crate) fn report(agent: &Agent, view: &View<'_>) {
     let alert = |bypass| {
-        pb::Alert::new("bypass", format!("no pod is held: it was {bypass}; `slipway bypass off` ends it"))
+        pb::Alert::new(
+            Subject::Bypass,
+            format!("no pod is held: it was {bypass}; `slipway bypass off` ends it"),
+        )
     };
     agent.set_alerts("bypass", view.bypass.filter(|bypass| bypass.is_on()).map(alert).into_iter().collect());
     let is_news =
         |bypass: &&Bypass| bypass.ended.as_ref().is_none_or(|end| elapsed(end.at, view.now) < NEWS_FOR);
     if let Some(bypass) = view.bypass.filter(is_news) {
-        agent.record(decision("bypass", if bypass.is_on() { "BypassOn" } else { "BypassOff" }, bypass));
+        let action = if bypass.is_on() { Action::BypassOn } else { Action::BypassOff };
+        agent.record(report_of(Subject::Bypass, action, bypass));
     }
 }

@@ -5,6 +5,7 @@ use slipway_api::convert::timestamp;
 use slipway_api::pb::{self, Finding};
 use slipway_core::cluster::{Cluster, Pod};
 use slipway_core::gate::{GATE, Hold, RESERVED_NODE, RunRole, Verdict};
+use slipway_core::spec::ResultSource;
 use tonic::Status;
 
 /// A StatefulSet replaces no pod that has yet to become Ready, even after `rollout undo`.
@@ -78,7 +79,10 @@ pub fn explain(
         ),
         (None, Verdict::Held(hold @ Hold::Waiting(checks))) => {
             let external = checks.iter().find(|(check, _)| {
-                view.desired.config.check(check).is_ok_and(|spec| spec.external.is_some())
+                view.desired
+                    .config
+                    .check(check)
+                    .is_ok_and(|spec| spec.source() == Some(ResultSource::Verdict))
             });
             (
                 "Held",

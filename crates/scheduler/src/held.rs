@@ -12,6 +12,7 @@ use slipway_agent::kubernetes::{explain, has_code};
 use slipway_agent::{Agent, Subject, View};
 use slipway_api::pb;
 use slipway_core::cluster::{Condition, Name, Pod};
+use slipway_core::decision::{self, Action};
 use slipway_core::fit::Board;
 use slipway_core::gate::{Assessment, Assessor, CONDITION, GATE, Hold, RESERVED_NODE, Survey, Verdict};
 use slipway_core::text::{printable, shorten};
@@ -202,9 +203,9 @@ impl Sweeper {
         remark: Option<String>,
     ) -> Condition {
         if let Some(revision) = view.desired.revisions.get(&assessment.revision_id) {
-            let decision = slipway_agent::decision(
-                format!("revision/{}", revision.id),
-                "Hold",
+            let decision = slipway_agent::report_of(
+                decision::Subject::Revision(revision.id.clone()),
+                Action::Hold,
                 format!("{}: {}", revision.identity, in_short(hold)),
             );
             self.agent.decide(pb::Decision { trace_id: revision.trace_id(), ..decision });
@@ -265,7 +266,9 @@ async fn apply(agent: &Agent, pod: &Pod, write: Write) -> kube::Result<()> {
     let Write::Status { condition, drop_reservation } = write else {
         patch["spec"]["schedulingGates"] = json!([{"$patch": "delete", "name": GATE}]);
         let (params, patch) = (Default::default(), Patch::Strategic(patch));
-        return traced(agent, "Ungate", pod, pods.patch_metadata(&pod.name, &params, &patch)).await.map(drop);
+        return traced(agent, Action::Ungate, pod, pods.patch_metadata(&pod.name, &params, &patch))
+            .await
+            .map(drop);
     };
     if drop_reservation {
         patch["metadata"]["annotations"][RESERVED_NODE] = Value::Null;

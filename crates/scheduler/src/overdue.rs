@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use slipway_api::pb;
 use slipway_core::cluster::{Name, Pod};
+use slipway_core::decision::Subject;
 use slipway_core::text::{count, shorten};
 use slipway_core::time::{Timestamp, Wake, after, show};
 
@@ -39,7 +40,7 @@ impl Overdue {
         };
         let message =
             format!("has been free to start for over {}{others}, but {}", show(PATIENCE), self.cause(first)?);
-        Some(pb::Alert::new(format!("pod/{first}"), message))
+        Some(pb::Alert::new(Subject::pod(first), message))
     }
 
     pub fn note_error(&mut self, pod: &Pod, error: &str) {

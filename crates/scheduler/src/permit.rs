@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use slipway_agent::kubernetes::{explain, has_code};
 use slipway_agent::{Agent, View, rest_after, sleep_until};
 use slipway_core::cluster::{Name, Pod};
+use slipway_core::decision::Action;
 use slipway_core::fit::{Board, Misfit, Probe};
 use slipway_core::fleet::taints::is_departing;
 use slipway_core::gate::{Assessor, Hold, RESERVED_NODE, Verdict};
@@ -122,14 +123,16 @@ impl Permits {
             match step {
                 Step::Reserve(pod) => self.reserve(&pod, &node).await,
                 Step::Done(result) => return result,
-                Step::Bind(pod) => match traced(&self.agent, "Bind", &pod, self.create_binding(&pod, &node))
-                    .await
-                {
-                    Ok(()) => return Ok(()),
-                    // The pod has changed since it was judged. It is judged again when the index shows how.
-                    Err(error) if has_code(&error, 409) => drop(self.calls.lock().binding.remove(&pod.uid)),
-                    Err(error) => return Err(format!("cannot bind: {:#}", explain(error))),
-                },
+                Step::Bind(pod) => {
+                    match traced(&self.agent, Action::Bind, &pod, self.create_binding(&pod, &node)).await {
+                        Ok(()) => return Ok(()),
+                        // The pod has changed since it was judged. It is judged again when the index shows how.
+                        Err(error) if has_code(&error, 409) => {
+                            drop(self.calls.lock().binding.remove(&pod.uid))
+                        }
+                        Err(error) => return Err(format!("cannot bind: {:#}", explain(error))),
+                    }
+                }
             }
         }
         let why = self.calls.lock().waiting.remove(&id).map(|call| call.why_held).unwrap_or_default();

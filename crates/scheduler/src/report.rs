@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use slipway_agent::{Agent, Subject, View};
 use slipway_api::pb::{self, status::Detail};
 use slipway_core::config::Object;
+use slipway_core::decision::{self, Action};
 use slipway_core::gate::{Findings, NAMESPACE_LABEL, Trouble, TroubleKind};
 use slipway_core::spec::{GateSpec, Kind};
 use slipway_core::text::{count, list, printable, shorten};
@@ -41,11 +42,9 @@ impl<'a> Reporter<'a> {
         }
         // Unchecked pods have their alerts already.
         let alarming = findings.troubles().filter(|trouble| trouble.kind != TroubleKind::RanUnchecked);
-        alerts.extend(
-            alarming
-                .take(MAX_TROUBLE_ALERTS)
-                .map(|trouble| pb::Alert::new(subject(trouble), describe(trouble))),
-        );
+        alerts.extend(alarming.take(MAX_TROUBLE_ALERTS).map(|trouble| {
+            pb::Alert::new(decision::Subject::workload(&trouble.identity), describe(trouble))
+        }));
         self.agent.set_alerts("gates", alerts);
 
         for (kind, gauge) in &self.metrics.troubles {
@@ -76,7 +75,7 @@ impl<'a> Reporter<'a> {
             gate.spec.namespaces.iter().filter(|listed| !namespaces.contains_key(listed.as_str())).collect();
 
         let mut alerts = Vec::new();
-        let alert = |message: String| pb::Alert::new(format!("gate/{name}"), message);
+        let alert = |message: String| pb::Alert::new(decision::Subject::Gate(name.to_owned()), message);
         if !unenforced.is_empty() {
             alerts.push(alert(format!(
                 "cannot be enforced in {}: label them {NAMESPACE_LABEL}=enabled or use the permit scheduler; exempt namespaces are never held",
@@ -108,17 +107,20 @@ impl<'a> Reporter<'a> {
 
     /// An alert ends with its pods, and these last longer.
     fn announce(&self, view: &View<'_>, trouble: &Trouble) {
-        let (action, message) = (trouble.kind.as_str(), describe(trouble));
+        let (action, message) = (Action::Trouble(trouble.kind), describe(trouble));
         let object = match &trouble.top_owner {
             Some(owner) => Some(Subject::owner(&trouble.identity.namespace, owner)),
             None => trouble.pods.values().next().map(|pod| Subject::pod(pod)),
         };
         if let Some(object) = object {
-            self.agent.event(object, true, action, &message);
+            self.agent.event(object, true, &action.to_string(), &message);
         }
         let reason = format!("{}/{} {message}", trouble.identity.namespace, trouble.identity.workload);
-        let mut decision =
-            slipway_agent::decision(format!("revision/{}", trouble.revision_id), action, reason);
+        let mut decision = slipway_agent::report_of(
+            decision::Subject::Revision(trouble.revision_id.clone()),
+            action,
+            reason,
+        );
         if let Some(revision) = view.desired.revisions.get(&trouble.revision_id) {
             decision.trace_id = revision.trace_id();
         }
@@ -128,10 +130,6 @@ impl<'a> Reporter<'a> {
 
 fn ran_unchecked<T: AsRef<str>>(pods: &[T]) -> String {
     format!("{} ran unchecked: {}", count(pods.len(), "pod"), list(pods, 10))
-}
-
-fn subject(trouble: &Trouble) -> String {
-    format!("workload/{}/{}", trouble.identity.namespace, trouble.identity.workload)
 }
 
 fn describe(trouble: &Trouble) -> String {

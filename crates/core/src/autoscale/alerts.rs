@@ -33,11 +33,14 @@ pub fn alerts(judge: &Judge<'_>, cloud: &CloudView, plans: &Plans, wake: &mut Wa
                 alerts.push(Alert { subject: Subject::group(name), message, advisory: true });
             }
         } else if cloud.has_seen(scaling_group) {
-            let message = format!("there is no Auto Scaling group {}", quote(scaling_group));
-            alerts.push(Alert::new(Subject::group(name), message));
+            alerts.push(Alert::new(Subject::group(name), no_such_group(scaling_group)));
         }
     }
     alerts
+}
+
+pub fn no_such_group(scaling_group: &str) -> String {
+    format!("there is no Auto Scaling group {}", quote(scaling_group))
 }
 
 fn troubles(group: &Group, settings: &ScaleUp, now: Timestamp, wake: &mut Wake) -> Vec<Alert> {

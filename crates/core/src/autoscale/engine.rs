@@ -61,10 +61,10 @@ impl Engine {
     pub fn new(memory: Memory) -> Engine {
         Engine {
             saver: Saver::new(memory.clone()),
+            resizes: Resizes::new(&memory),
             memory,
             cloud: CloudView::default(),
             awaits_instances: false,
-            resizes: Resizes::default(),
             drains: Drains::default(),
             node_writes: NodeWrites::default(),
             shadow: Shadow::default(),
@@ -82,14 +82,14 @@ impl Engine {
         // A node that refuses our writes sits out longer than its group, so that other nodes get a turn.
         let rest = judge.config.settings().scale_down.delay_after_failure * 2;
         let resting = self.node_writes.resting(rest, now);
-        let plans = Plans::new(snapshot, self.cloud.groups(), &mut self.memory, &resting, DryRuns::Apart);
+        let plans = Plans::around(snapshot, self.cloud.groups(), &mut self.memory, &resting, DryRuns::Apart);
         self.awaits_instances = plans.fleet.groups.iter().any(Group::awaits_instances);
         let mut wake = plans.wake;
 
         self.tend_drains(snapshot);
         // A plan made before every group has been seen would buy from the first that answered.
         if self.cloud.has_seen_all() {
-            self.grow(&plans, judge);
+            self.grow(&plans, judge, &mut wake);
             self.trace_boots(&plans, judge);
             self.take_back(&plans, judge);
             self.shrink(&plans, snapshot);
@@ -166,10 +166,7 @@ impl Engine {
     }
 
     pub fn preview(&self, plans: &Plans) -> Preview {
-        let mut cost_now = 0.0;
-        for group in &plans.fleet.groups {
-            cost_now += group.price * f64::from(group.size());
-        }
+        let cost_now = plans.fleet.groups.iter().fold(0.0, |sum, group| sum + group.cost());
         Preview { groups: self.cloud.groups().clone(), memory: self.memory.clone(), cost_now }
     }
 
@@ -248,16 +245,19 @@ impl Engine {
         }
     }
 
-    fn grow(&mut self, plans: &Plans, judge: &Judge<'_>) {
+    fn grow(&mut self, plans: &Plans, judge: &Judge<'_>, wake: &mut Wake) {
         for group in plans.fleet.groups.iter().filter(|group| group.is_live()) {
             if self.cloud.is_resizing(&group.cloud.name) {
                 continue;
             }
-            let memory = self.memory_of(&group.cloud.name);
+            let memory = self.memory.entry(group.cloud.name.clone()).or_default();
             if let Some(growth) = plans.up.growth.get(&group.name)
                 && !growth.now().is_empty()
             {
                 let units = growth.now().len() as u32 * group.cloud.unit();
+                if self.resizes.may_be_above(group, group.units() + units, judge.now, wake) {
+                    continue;
+                }
                 let (decision, request) = growth::scale_up(group, growth, judge);
                 memory.request(units, group.units() + units, growth.now(), judge.now);
                 memory.requests.push((units, request));
@@ -304,8 +304,8 @@ impl Engine {
         let under_policy: BTreeSet<&String> =
             with_policy.flat_map(|group| &group.cloud.instances).map(|instance| &instance.id).collect();
         for node in judge.cluster.sorted_nodes() {
-            if let Some(why) =
-                Record::of(node).and_then(|record| drains::plans_objection(node, &record, plans))
+            let record = Record::of(node);
+            if let Some(why) = record.as_ref().and_then(|record| drains::plans_objection(node, record, plans))
             {
                 self.effects.extend(self.drains.call_off(&node.name, why));
             }
@@ -314,7 +314,7 @@ impl Engine {
             }
             let why = if plans.up.reclaim.contains(&node.name) {
                 "demand has returned"
-            } else if node.instance.as_ref().is_none_or(|id| !under_policy.contains(id)) {
+            } else if record.is_none() && node.instance.as_ref().is_none_or(|id| !under_policy.contains(id)) {
                 "no headroom policy is acting on it"
             } else {
                 continue;
@@ -424,13 +424,16 @@ impl Engine {
         config: &Config,
         now: Timestamp,
     ) {
-        let desired = look.found.as_ref().map(|group| group.desired);
-        self.cloud.end_resize(look);
+        if !matches!(error, Some(CloudError::Refused(_) | CloudError::Throttled(_))) {
+            self.resizes.may_have_set(resize, now);
+        }
         let Some(error) = error else {
+            self.cloud.resized(look);
             self.effects.extend(self.resizes.succeeded(&resize.group).map(Effect::from));
             return;
         };
         self.resizes.failed(&resize.group);
+        let desired = self.cloud.resize_failed(look);
         let memory = self.memory_of(resize.group.as_str());
         memory.resize_failed(desired, resize.from.saturating_sub(resize.to));
         if let CloudError::Refused(why) = error {
@@ -451,7 +454,7 @@ impl Engine {
         match ending {
             Ending::Removed(look) => {
                 memory.removed(&record.instance, now);
-                self.cloud.take(*look);
+                self.cloud.terminated(&record.instance, *look);
             }
             Ending::CalledOff(_) => memory.kept(&record.instance),
             Ending::Failed(_) => {

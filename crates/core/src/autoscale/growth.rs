@@ -36,7 +36,7 @@ pub fn describe(group: &Group, growth: &Growth) -> Decision {
         ("nodes", growth.now().len().to_string()),
         ("nodesLater", growth.later.to_string()),
         ("sizeBefore", group.size().to_string()),
-        ("pricePerHour", format!("{:.3}", group.price * growth.now().len() as f64)),
+        ("pricePerHour", format!("{:.3}", group.price_of_new(growth.now()))),
         ("pods", list(&pods, 10)),
     ] {
         decision.details.insert(key.to_owned(), value);

@@ -18,6 +18,7 @@ mod resize;
 mod saver;
 mod shadow;
 
+pub use alerts::no_such_group;
 pub use answers::{Answer, Refusal, explain_pod};
 pub use effect::{Effect, Outcome, Poll};
 pub use engine::{Engine, Round, Settled};

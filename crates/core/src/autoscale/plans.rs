@@ -46,8 +46,17 @@ pub struct Plans {
 }
 
 impl Plans {
+    /// What a new Engine would plan. `memory` is brought up to date with the groups.
+    pub fn new(
+        snapshot: Snapshot<'_>,
+        cloud: &BTreeMap<String, Arc<ScalingGroup>>,
+        memory: &mut Memory,
+    ) -> Plans {
+        Plans::around(snapshot, cloud, memory, &BTreeMap::new(), DryRuns::Apart)
+    }
+
     /// `resting` are the nodes that are left alone for now, each with until when.
-    pub(super) fn new(
+    pub(super) fn around(
         snapshot: Snapshot<'_>,
         cloud: &BTreeMap<String, Arc<ScalingGroup>>,
         memory: &mut Memory,

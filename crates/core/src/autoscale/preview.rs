@@ -9,7 +9,7 @@ use crate::cloud::ScalingGroup;
 use crate::cluster::Name;
 use crate::config::Config;
 use crate::decision::Subject;
-use crate::fleet::{Group, Memory};
+use crate::fleet::{Group, Member, Memory};
 use crate::ids::ScalingGroupName;
 use crate::scale_down::Stay;
 use crate::text::count;
@@ -32,7 +32,8 @@ impl Preview {
 
     pub fn answer(mut self, looked_up: Vec<ScalingGroup>, snapshot: Snapshot<'_>) -> Answer {
         self.groups.extend(looked_up.into_iter().map(|group| (group.name.clone(), Arc::new(group))));
-        let plans = Plans::new(snapshot, &self.groups, &mut self.memory, &BTreeMap::new(), DryRuns::AsIfLive);
+        let plans =
+            Plans::around(snapshot, &self.groups, &mut self.memory, &BTreeMap::new(), DryRuns::AsIfLive);
 
         let mut findings = Vec::new();
         for name in snapshot.judge.config.node_groups.keys().filter(|name| plans.group(name).is_none()) {
@@ -40,19 +41,18 @@ impl Preview {
         }
         let (mut cost_then, mut added, mut removed) = (0.0, 0, 0);
         for group in &plans.fleet.groups {
-            let mut size = group.size() as usize;
+            cost_then += group.cost();
             if let Some(growth) = plans.up.growth.get(&group.name) {
                 let condition = if group.dry_run { ", if it were not in dry run" } else { "" };
                 findings.push((Subject::group(&group.name), format!("would {growth}{condition}")));
-                size += growth.zones.len();
+                cost_then += group.price_of_new(&growth.zones);
                 added += growth.zones.len();
             }
-            for (node, stay) in leaving(group, &plans) {
+            for (member, node, stay) in leaving(group, &plans) {
                 findings.push((Subject::Node(node.clone()), stay.to_string()));
-                size -= 1;
+                cost_then -= group.price_in(&member.instance.zone);
                 removed += 1;
             }
-            cost_then += group.price * size as f64;
         }
         for unplaced in plans.up.unplaced.iter().take(MAX_UNPLACED) {
             let Some(first) = unplaced.pods.first() else { continue };
@@ -64,23 +64,25 @@ impl Preview {
         }
         let summary = format!(
             "The autoscaler would add {} and remove {removed}. The groups cost {:.2} an hour now, and would \
-             cost {cost_then:.2}.",
+             cost {:.2}.",
             count(added, "node"),
             self.cost_now,
+            // A sum that has come down to nothing may be left a hair below it.
+            f64::abs(cost_then),
         );
         Answer { state: if added + removed == 0 { "Settled" } else { "Changes" }, summary, findings }
     }
 }
 
 /// The group's nodes that are unneeded or on their way out.
-fn leaving<'p>(group: &'p Group, plans: &'p Plans) -> Vec<(&'p Name, &'p Stay)> {
+fn leaving<'p>(group: &'p Group, plans: &'p Plans) -> Vec<(&'p Member, &'p Name, &'p Stay)> {
     let mut leaving = Vec::new();
     for (member, node) in group.nodes() {
         let Some(stay) = plans.down.stays.get(&node.name) else { continue };
         let is_leaving = plans.down.unneeded.contains_key(&member.instance.id)
             || matches!(stay, Stay::Removed(_) | Stay::Draining(..) | Stay::Retiring(..));
         if is_leaving && !plans.up.reclaim.contains(&node.name) {
-            leaving.push((&node.name, stay));
+            leaving.push((member, &node.name, stay));
         }
     }
     leaving

@@ -54,10 +54,12 @@ impl Reap {
         if pauses.covers(self.node_group.as_str()) {
             return Reaping::Skip;
         }
-        match Decrement::of(group, instance.weight) {
+        match Decrement::of(group, instance) {
             Decrement::Allowed => Reaping::Terminate { raise_desired_to: None, decrement: true },
             Decrement::AfterRaising(to) => Reaping::Terminate { raise_desired_to: Some(to), decrement: true },
-            Decrement::AtMinimum => Reaping::Terminate { raise_desired_to: None, decrement: false },
+            Decrement::AtMinimum | Decrement::Unsafe => {
+                Reaping::Terminate { raise_desired_to: None, decrement: false }
+            }
         }
     }
 }

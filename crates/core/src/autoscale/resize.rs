@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::cloud::{CloudError, ScalingGroup};
+use crate::cloud::{AWS_LAG, CloudError, ScalingGroup};
 use crate::decision::Decision;
-use crate::fleet::{Group, Pauses};
+use crate::fleet::{Group, Memory, Pauses};
 use crate::ids::{NodeGroupName, ScalingGroupName};
-use crate::time::backoff;
+use crate::time::{Timestamp, Wake, after, backoff};
 use crate::trace::Context;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
@@ -50,11 +50,36 @@ pub(super) struct Resizes {
     /// What is recorded if the change under way succeeds.
     announcements: BTreeMap<ScalingGroupName, Decision>,
     failures_in_a_row: BTreeMap<ScalingGroupName, u32>,
+    /// The size that each group was last given, or may have been, and when.
+    last_set: BTreeMap<ScalingGroupName, (u32, Timestamp)>,
 }
 
 impl Resizes {
+    pub fn new(memory: &Memory) -> Resizes {
+        let mut resizes = Resizes::default();
+        for (group, memory) in memory {
+            if let (Some(desired), Some(at)) = (memory.desired, memory.grew_at) {
+                resizes.last_set.insert(ScalingGroupName::new(group), (desired, at));
+            }
+        }
+        resizes
+    }
+
+    pub fn may_have_set(&mut self, resize: &Resize, now: Timestamp) {
+        self.last_set.insert(resize.group.clone(), (resize.to, now));
+    }
+
+    /// Whether the group may be above `to` by a write of ours that AWS's reads do not show yet. Setting it
+    /// to `to` would then have AWS terminate instances.
+    pub fn may_be_above(&self, group: &Group, to: u32, now: Timestamp, wake: &mut Wake) -> bool {
+        let last = self.last_set.get(&ScalingGroupName::new(&group.cloud.name));
+        last.is_some_and(|(size, at)| *size > to && !wake.reached(after(*at, AWS_LAG), now))
+    }
+
+    /// `wanted` is in order.
     pub fn retain(&mut self, wanted: &[ScalingGroupName]) {
-        self.failures_in_a_row.retain(|group, _| wanted.contains(group));
+        self.failures_in_a_row.retain(|group, _| wanted.binary_search(group).is_ok());
+        self.last_set.retain(|group, _| wanted.binary_search(group).is_ok());
     }
 
     pub fn begin(&mut self, group: &Group, to: u32, announcement: Decision) -> Resize {

@@ -7,7 +7,7 @@ use super::facts::{Facts, Marks, Round};
 use super::{Blocker, EVICT_DAEMON, Fate, Record, Rules, Step, Workloads};
 use crate::annotations::DELAY_DELETION;
 use crate::capacity::Decrement;
-use crate::cloud::{Lifecycle, Look, ScalingGroup};
+use crate::cloud::{AWS_LAG, Instance, Lifecycle, Look, ScalingGroup};
 use crate::cluster::Pod;
 use crate::fleet::HandsOff;
 use crate::gate::Judge;
@@ -23,9 +23,6 @@ const BREATH: Duration = Duration::from_millis(100);
 const DAEMON_WAIT: Duration = Duration::from_secs(60);
 /// How long a `delay-deletion` annotation may keep an emptied node.
 const DELETION_DELAY: Duration = Duration::from_secs(120);
-/// The call to terminate has no idempotency token and AWS's reads lag its writes. A call that may have
-/// been made is taken to have failed only if the instance is still in service this much later.
-const AWS_LAG: Duration = Duration::from_secs(10);
 /// A view that becomes fresh again counts as a change, which ends any wait.
 const UNTIL_FRESH: Task = Task::Wait(Timestamp::MAX);
 
@@ -245,7 +242,8 @@ impl Situation<'_> {
         self.wait(self.record.since, DELETION_DELAY)
     }
 
-    /// While an earlier call is in doubt, nothing but AWS's answer may end the drain.
+    /// The call has no idempotency token. While an earlier one is in doubt, nothing but AWS's answer may end
+    /// the drain, and it is taken to have failed only if the instance is still in service `AWS_LAG` later.
     fn terminate(&self) -> Result<Task, Ending> {
         let calls = &self.facts.calls;
         let removed = |look: &Look| Ok(Task::Finish(Ending::Removed(Box::new(look.clone()))));
@@ -275,13 +273,13 @@ impl Situation<'_> {
             Lifecycle::Other(state) => Err(Ending::Failed(format!("its instance is in the state {state}"))),
             Lifecycle::Live => match calls.in_doubt_since {
                 Some(since) if self.judge.now < after(since, AWS_LAG) => Ok(Task::Wait(calls.next_look)),
-                Some(_) | None => self.call(group, instance.weight),
+                Some(_) | None => self.call(group, instance),
             },
         }
     }
 
     /// The last checks, in the order in which their answers go stale, and then the call.
-    fn call(&self, group: &ScalingGroup, weight: u32) -> Result<Task, Ending> {
+    fn call(&self, group: &ScalingGroup, instance: &Instance) -> Result<Task, Ending> {
         let (reads, calls) = (&self.facts.reads, &self.facts.calls);
         self.go_on()?;
         if calls.count >= MAX_CALLS {
@@ -295,11 +293,16 @@ impl Situation<'_> {
             return Err(Ending::CalledOff(HandsOff::Paused.to_string()));
         }
         if self.record.decrement {
-            match Decrement::of(group, weight) {
+            match Decrement::of(group, instance) {
                 Decrement::Allowed => {}
                 Decrement::AfterRaising(to) => return Ok(Task::RaiseDesired(to)),
                 Decrement::AtMinimum => {
                     return Err(Ending::Failed("the Auto Scaling group is at its minimum".into()));
+                }
+                Decrement::Unsafe => {
+                    return Err(Ending::Failed(
+                        "AWS has launched an instance ahead of ending another".into(),
+                    ));
                 }
             }
         }

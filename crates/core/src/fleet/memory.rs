@@ -47,6 +47,12 @@ pub struct GroupMemory {
     pub drain_failed_at: Option<Timestamp>,
     pub retired_at: Option<Timestamp>,
     pub reaped_at: Option<Timestamp>,
+    /// When AWS last launched an instance beyond the desired capacity, while it is still beyond it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub launched_ahead_at: Option<Timestamp>,
+    /// Instances that have left service and still have a Node, each with when it left.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub departed: BTreeMap<String, Timestamp>,
 }
 
 fn is_false(flag: &bool) -> bool {

@@ -1,13 +1,13 @@
 //! Brings a group's memory up to date with its instances and nodes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Proof;
 use super::memory::{GroupMemory, Sighting};
 use super::taints::{UNPROVEN, is_startup};
-use crate::cloud::{Launch, ScalingGroup};
+use crate::cloud::{Launch, Lifecycle, ScalingGroup};
 use crate::cluster::{Cluster, Node};
 use crate::drain::Record;
 use crate::spec::{NodeTemplate, ScaleUp};
@@ -18,6 +18,9 @@ use crate::time::{Timestamp, Wake, after, elapsed, show};
 pub const RIVALRY: Duration = Duration::from_secs(30 * 60);
 /// Controllers may label a node after it is ready. A declared label is waited for this long.
 const LABEL_WAIT: Duration = Duration::from_secs(120);
+
+/// A Node that outlasts its instance's membership by this long is no longer expected to go.
+const DEPARTURE: Duration = Duration::from_secs(10 * 60);
 
 /// Nodes that registered this close together count as launched together.
 const BATCH: Duration = Duration::from_secs(120);
@@ -38,6 +41,7 @@ pub struct Observation<'a> {
 impl Observation<'_> {
     /// Returns the desired capacity as it was, if someone else has changed it.
     pub fn apply(&self, memory: &mut GroupMemory, wake: &mut Wake) -> Option<u32> {
+        self.note_surplus(memory);
         let resized_from = self.note_size(memory);
         if let Ok(launch) = &self.group.launch {
             let template = serde_json::json!([
@@ -55,11 +59,24 @@ impl Observation<'_> {
                 memory.zone_misses.clear();
             }
         }
+        self.note_departures(memory, wake);
         self.note_arrivals(memory);
         self.note_failed_proofs(memory);
         self.note_starts(memory, wake);
         self.note_shortfall(memory, wake);
         resized_from
+    }
+
+    /// AWS launches first and terminates later when it balances zones or refreshes instances.
+    fn note_surplus(&self, memory: &mut GroupMemory) {
+        let surplus = self.group.live_units().saturating_sub(self.group.desired);
+        let is_first_look = memory.fingerprint.is_empty();
+        let mut new = self.group.live().filter(|instance| !memory.instances.contains_key(&instance.id));
+        if surplus < self.group.unit() {
+            memory.launched_ahead_at = None;
+        } else if !is_first_look && memory.owed == 0 && new.any(|instance| instance.weight <= surplus) {
+            memory.launched_ahead_at = Some(self.now);
+        }
     }
 
     fn note_size(&self, memory: &mut GroupMemory) -> Option<u32> {
@@ -74,6 +91,20 @@ impl Observation<'_> {
             memory.undone.push(self.now);
         }
         Some(before)
+    }
+
+    fn note_departures(&self, memory: &mut GroupMemory, wake: &mut Wake) {
+        let live: HashSet<&str> = self.group.live().map(|instance| instance.id.as_str()).collect();
+        for id in memory.instances.keys().filter(|id| !live.contains(id.as_str())) {
+            memory.departed.insert(id.clone(), self.now);
+        }
+        memory.departed.retain(|id, since| {
+            let is_terminating =
+                self.group.instance(id).is_some_and(|instance| instance.state == Lifecycle::Terminating);
+            self.nodes.contains_key(id.as_str())
+                && !live.contains(id.as_str())
+                && (is_terminating || !wake.reached(after(*since, DEPARTURE), self.now))
+        });
     }
 
     fn note_arrivals(&self, memory: &mut GroupMemory) {

@@ -129,14 +129,17 @@ mod tests {
 
     #[test]
     fn an_images_version_is_the_tag_or_digest_that_it_was_built_from() {
-        use crate::property::{check, check_mutants, join, pick};
-        let generate = |rng: &mut _| {
-            let name = join(rng, &["host:5000/", "a.b/", "日/"], 3) + "web";
-            (name, pick(rng, &["", ":1.10", ":v-2"]), pick(rng, &["", "@sha256:ab"]))
-        };
-        check(200, generate, |(name, tag, digest)| {
+        use proptest::sample::select;
+
+        use crate::property::{check, check_mutants, joined};
+        let parts = (
+            joined(&["host:5000/", "a.b/", "日/"], 3),
+            select(&["", ":1.10", ":v-2"]),
+            select(&["", "@sha256:ab"]),
+        );
+        check(200, parts, |(path, tag, digest)| {
             let expected = tag.get(1..).or(digest.get(1..)).unwrap_or("latest");
-            assert_eq!(image_version(&format!("{name}{tag}{digest}")), expected);
+            assert_eq!(image_version(&format!("{path}web{tag}{digest}")), expected);
         });
         check_mutants(&["h:1/web:2@sha256:ab"], |image| {
             assert!(image_version(image) == "latest" || image.contains(image_version(image)));

@@ -1,7 +1,9 @@
 //! Shrinking in Escalator's way: taint the oldest nodes, and let their jobs finish.
 
 use super::{Candidate, Planner, Stay};
+use crate::cluster::Resources;
 use crate::drain::Reason;
+use crate::fit::Slot;
 use crate::fleet::{Group, Stage, taints};
 use crate::scale_up::Load;
 use crate::spec::Headroom;
@@ -16,6 +18,7 @@ pub(super) fn retire(
     nodes.sort_by_key(|candidate| (candidate.node.created, &candidate.node.name));
     let mut load = Load::of(group, &planner.simulation.board, &planner.fleet.settings.scale_up);
     let percent = load.percent();
+    load.requests.add(&returning(planner, group));
     let mut rate = removal_rate(planner, group, policy, percent);
     let cooling = planner.cool_down(group.memory.grew_at, policy.scale_up_cool_down, "its group grew");
     let pacing = planner.cool_down(group.memory.retired_at, policy.removal_interval, "a node was retired");
@@ -50,6 +53,36 @@ pub(super) fn retire(
         };
         planner.stay(candidate, stay);
     }
+}
+
+/// The requests of the pods that will not end by themselves, and so will need room on the nodes that stay.
+/// They are on the nodes that we are removing, and on those whose instances AWS has ended.
+fn returning(planner: &Planner<'_>, group: &Group) -> Resources {
+    let leaving =
+        group.nodes().filter(|(member, _)| matches!(member.stage, Stage::Retiring | Stage::Draining));
+    let board = &planner.simulation.board;
+    let mut slots: Vec<&Slot> =
+        leaving.filter_map(|(_, node)| board.find(&node.name)).map(|slot| &board.slots()[slot]).collect();
+    slots.extend(
+        board.slots().iter().filter(|slot| {
+            slot.node.instance.as_ref().is_some_and(|id| group.memory.departed.contains_key(id))
+        }),
+    );
+    let mut requests = Resources::default();
+    for slot in slots {
+        for pod in &slot.pods {
+            let is_replicated = pod.owner.as_ref().is_some_and(|owner| {
+                matches!(&*owner.kind, "ReplicaSet" | "ReplicationController" | "StatefulSet")
+            });
+            if is_replicated
+                && pod.deleted.is_none()
+                && pod.needs.priority >= planner.fleet.settings.scale_up.priority_cutoff
+            {
+                requests.add(&pod.needs.requests);
+            }
+        }
+    }
+    requests
 }
 
 fn removal_rate(planner: &Planner<'_>, group: &Group, policy: &Headroom, percent: f64) -> u32 {

@@ -180,6 +180,11 @@ impl<'a> Planner<'a> {
         if let Some(stay) = self.cool_down(rests_until, Duration::ZERO, "a write to it failed") {
             return Some(stay);
         }
+        let patience = self.fleet.settings.scale_up.max_node_provision_time;
+        let event = "AWS launched an instance ahead of ending another";
+        if let Some(stay) = self.cool_down(group.memory.launched_ahead_at, patience, event) {
+            return Some(stay);
+        }
         if group.cloud.is_suspended("Terminate") {
             Some(Stay::Suspended)
         } else if self.is_cluster_unready {

@@ -44,7 +44,7 @@ pub(super) fn remove<'a>(planner: &mut Planner<'a>, candidates: Vec<Candidate<'a
             is_dry_run: candidate.group.dry_run,
             has_workloads,
             unneeded_since: candidate.member.sighting.unneeded_since.unwrap_or(Timestamp::MAX),
-            price: Reverse(candidate.group.price.to_bits()),
+            price: Reverse(candidate.group.price_in(&candidate.member.instance.zone).to_bits()),
             zone_size: Reverse(0),
             used: used.to_bits(),
         };

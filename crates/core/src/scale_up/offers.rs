@@ -1,11 +1,12 @@
-//! The kinds of node that can be had, and how many.
+//! Offers as the packer sees them, and how many of them may be bought.
 
 use std::collections::BTreeSet;
 
 use super::classes::Class;
 use super::pack::{BinKind, Quota};
+use crate::capacity::Offer;
 use crate::cluster::{CPU, Cluster, HOSTNAME_LABEL, MEMORY, PODS, Resources, STORAGE};
-use crate::fleet::{Fleet, Group, Shape};
+use crate::fleet::Fleet;
 use crate::quantity::Quantity;
 
 /// Labels that tell groups apart without making their nodes any different.
@@ -20,32 +21,25 @@ const NAMING_LABELS: [&str; 8] = [
     "lifecycle",
 ];
 
-/// A new node of one group in one zone.
-#[derive(Clone, Copy)]
-pub struct Offer<'f> {
-    pub group: usize,
-    pub shape: &'f Shape,
-}
-
 impl Offer<'_> {
-    pub fn footprint(&self) -> [i64; 2] {
+    pub(super) fn footprint(&self) -> [i64; 2] {
         footprint(&self.shape.slot.node.capacity)
     }
 
-    pub fn bin_kind(&self, fleet: &Fleet, dimensions: &[&str]) -> BinKind {
+    pub(super) fn bin_kind(&self, fleet: &Fleet, dimensions: &[&str]) -> BinKind {
         let group = &fleet.groups[self.group];
         let space = dimensions.iter().map(|name| self.shape.slot.free.get(name)).collect();
         BinKind {
             group: self.group,
             space,
-            price: group.price,
+            price: self.price,
             priority: group.spec.priority,
             footprint: self.footprint(),
         }
     }
 
     /// Whether either node would do for the other, wherever it is.
-    pub fn resembles(&self, other: &Offer<'_>, ignored: &[String]) -> bool {
+    pub(super) fn resembles(&self, other: &Offer<'_>, ignored: &[String]) -> bool {
         let (ours, theirs) = (&self.shape.slot, &other.shape.slot);
         let matters = |(key, _): &(&String, &String)| {
             !NAMING_LABELS.contains(&key.as_str())
@@ -65,29 +59,6 @@ impl Offer<'_> {
 
 pub fn footprint(capacity: &Resources) -> [i64; 2] {
     [capacity.cpu, capacity.memory]
-}
-
-/// AWS picks the zone of a new instance. One that it keeps passing over is not planned on for a while.
-pub fn is_reachable(group: &Group, shape: &Shape) -> bool {
-    group
-        .memory
-        .zone_misses
-        .get(&shape.zone)
-        .is_none_or(|(misses, _)| (*misses as usize) < group.shapes.len())
-}
-
-pub fn offers(fleet: &Fleet) -> Vec<Offer<'_>> {
-    let of_group = |(index, group)| Group::offers(group, index);
-    fleet.groups.iter().enumerate().flat_map(of_group).collect()
-}
-
-impl Group {
-    fn offers(&self, index: usize) -> impl Iterator<Item = Offer<'_>> {
-        self.shapes
-            .iter()
-            .filter(|shape| is_reachable(self, shape))
-            .map(move |shape| Offer { group: index, shape })
-    }
 }
 
 /// The groups' bounds and the cluster's limits, less all that exists or is on its way.

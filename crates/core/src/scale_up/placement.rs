@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use super::classes::{Class, classify};
-use super::offers::{self, Offer};
+use super::offers;
 use super::pack::Quota;
 use super::{Cause, Demand, Plan, Unplaced};
+use crate::capacity::Offer;
 use crate::cluster::{Cluster, Name, Node, Pod, ZONE_LABEL};
 use crate::drain::Record;
 use crate::fit::{Board, Probe};
@@ -37,7 +38,7 @@ impl<'a> Planner<'a> {
         let mut planner = Planner {
             board: Board::new(cluster),
             fleet,
-            offers: offers::offers(fleet),
+            offers: fleet.offers(),
             quota: offers::quota(cluster, fleet, shadow),
             shadow,
             leaving: Vec::new(),

@@ -2,9 +2,10 @@
 
 use super::Cause;
 use super::classes::Class;
-use super::offers::{self, Offer};
+use super::offers;
 use super::pack::{Bin, Item, Quota, pack};
 use super::placement::Planner;
+use crate::capacity::Offer;
 use crate::cluster::ZONE_LABEL;
 use crate::fit::Probe;
 

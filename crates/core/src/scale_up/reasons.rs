@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use super::classes::Class;
-use super::offers;
 use super::placement::Planner;
 use crate::fit::{Misfit, Probe};
 use crate::fleet::Group;
@@ -66,7 +65,7 @@ impl Planner<'_> {
                 (Some(misfit), _) => format!("on a new node, {misfit}"),
                 (None, Some(stop)) => stop.to_string(),
                 (None, None) if group.dry_run && !self.shadow => "it is in dry run".into(),
-                (None, None) if !fitting.iter().any(|shape| offers::is_reachable(group, shape)) => {
+                (None, None) if !fitting.iter().any(|shape| group.launches_in(&shape.zone)) => {
                     "AWS keeps launching in other zones than the pod needs; use one group for each zone"
                         .into()
                 }

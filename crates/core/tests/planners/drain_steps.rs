@@ -229,3 +229,15 @@ fn a_volume_that_stays_attached_is_waited_for_until_the_detach_timeout() {
     assert!(matches!(rig.finish(), Ending::Removed(_)));
     assert_eq!(rig.seconds(), 75);
 }
+
+#[test]
+fn no_decrement_is_made_that_would_leave_aws_an_unprotected_instance_to_end() {
+    for is_protected in [false, true] {
+        let mut rig = Rig::new(Reason::Unneeded, None, "");
+        rig.world.launch("main", "a");
+        let group = rig.world.cloud("main");
+        (group.desired, group.instances[1].protected) = (1, is_protected);
+        assert_eq!(matches!(rig.finish(), Ending::Removed(_)), is_protected);
+        assert_eq!(rig.count("Terminate"), usize::from(is_protected));
+    }
+}

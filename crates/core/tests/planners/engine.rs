@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use slipway_core::autoscale::{Effect, Engine, Outcome, Round, Snapshot};
+use slipway_core::autoscale::{Effect, Engine, Outcome, Resize, Round, Snapshot};
 use slipway_core::cloud::{CloudError, Look};
 use slipway_core::drain::{ANNOTATION, Drain, LOAD_BALANCER_LABEL, Reply, Task};
 use slipway_core::fleet::taints::{DRAINING, RETIRING, stamped};
@@ -286,4 +286,51 @@ fn a_retired_node_gets_the_policys_taint_effect() {
     let (_, change) = edits(&rig.step()).remove(0);
     let edit = change.edit(rig.world.node(&nodes[0]), Timestamp::default()).unwrap();
     assert_eq!(edit.add_taint.unwrap().effect, TaintEffect::PreferNoSchedule);
+}
+
+fn resizes(round: Round) -> Vec<Resize> {
+    let resizes = round.effects.into_iter().filter_map(|effect| match effect {
+        Effect::Resize(resize) => Some(resize),
+        _ => None,
+    });
+    resizes.collect()
+}
+
+#[test]
+fn a_read_that_lags_behind_a_resize_is_not_taken_for_its_undoing() {
+    let (mut rig, _) = Rig::new(0, "", "");
+    rig.world.pods("web", 2, needs(3000, 64), None);
+    let resize = resizes(rig.step()).remove(0);
+    rig.world.cloud("main").desired = 2;
+    rig.settle(Outcome::Resized { resize, look: rig.look(), error: None });
+
+    rig.world.cloud("main").desired = 0;
+    rig.poll();
+    let round = rig.step();
+    assert_eq!(round.plans.group("main").unwrap().unlaunched, 2);
+    assert_eq!(resizes(round), []);
+
+    let mut later = rig.look();
+    later.asked_at += Duration::from_secs(10);
+    rig.settle(Outcome::Polled { looks: vec![later], failures: Vec::new() });
+    assert_eq!(resizes(rig.step()).len(), 1);
+}
+
+#[test]
+fn a_size_is_not_set_below_one_whose_reply_was_lost_until_aws_would_show_it() {
+    let (mut rig, _) = Rig::new(0, "", "");
+    rig.world.pods("web", 3, needs(3000, 64), None);
+    let resize = resizes(rig.step()).remove(0);
+    rig.settle(Outcome::Resized {
+        resize,
+        look: rig.look(),
+        error: Some(CloudError::Unknown("timed out".into())),
+    });
+
+    rig.world.cluster.pods.remove("web-00001");
+    let round = rig.step();
+    let wake = round.wake.0.unwrap();
+    assert_eq!((resizes(round), wake), (vec![], after(rig.world.now, Duration::from_secs(10))));
+    rig.world.now = wake;
+    assert_eq!(resizes(rig.step())[0].to, 2);
 }

@@ -2,9 +2,11 @@ use std::sync::Arc;
 
 use slipway_core::cluster::{Budget, HOSTNAME_LABEL, InclusionPolicy, Name, Needs, Node, Spread};
 use slipway_core::drain::Reason;
+use slipway_core::fleet::taints::{RETIRING, stamped};
 use slipway_core::gate::RESERVED_NODE;
 use slipway_core::scale_down::{self, Stay};
 use slipway_core::spec::Kind;
+use slipway_core::taint::TaintEffect;
 
 use crate::world::{World, app_selector, needs};
 
@@ -208,4 +210,53 @@ fn a_drain_ends_when_the_config_would_no_longer_start_it() {
         objection(Reason::Deadline, &|world| _ = world.group("main", 4, 16, "")),
         "its group has no headroom policy"
     );
+}
+
+#[test]
+fn nothing_goes_while_aws_has_launched_an_instance_ahead_of_ending_another() {
+    let (mut world, [old, _]) = group_of("");
+    world.plan();
+    world.pass(600);
+    world.launch("main", "b");
+    world.cloud("main").desired = 2;
+    let (_, plan) = world.plan();
+    assert!(
+        plan.removals.is_empty()
+            && plan.stays[old.as_str()].to_string().starts_with("AWS launched an instance ahead")
+    );
+
+    world.terminate(&old);
+    world.cloud("main").desired = 2;
+    assert_eq!(removed(&mut world).len(), 2);
+}
+
+#[test]
+fn headroom_keeps_room_for_the_replicas_that_a_retired_node_will_give_back() {
+    for (owner, retirements) in [("ReplicaSet", 0), ("Job", 1)] {
+        let (mut world, nodes) = group_of::<3>(HEADROOM);
+        for (node, cpu) in nodes.iter().zip([3000, 1200, 1200]) {
+            world.pods("work", 1, needs(cpu, 1), Some(node));
+        }
+        for pod in world.cluster.pods.values_mut() {
+            Arc::make_mut(Arc::make_mut(pod).owner.as_mut().unwrap()).kind = owner.into();
+        }
+        let now = world.now;
+        world.node(&nodes[0]).taints.push(stamped(RETIRING, TaintEffect::NoSchedule, now));
+        assert_eq!(world.plan().1.retirements.len(), retirements, "{owner}");
+    }
+}
+
+#[test]
+fn headroom_keeps_room_for_the_replicas_of_an_instance_that_aws_has_ended_while_its_node_may_still_go() {
+    let (mut world, nodes) = group_of::<3>(HEADROOM);
+    for (node, cpu) in nodes.iter().zip([3600, 1200, 1200]) {
+        world.pods("work", 1, needs(cpu, 1), Some(node));
+    }
+    assert!(world.plan().1.retirements.is_empty());
+    let group = world.cloud("main");
+    group.instances.remove(0);
+    group.desired = 2;
+    assert!(world.plan().1.retirements.is_empty());
+    world.pass(600);
+    assert_eq!(world.plan().1.retirements.len(), 1, "it was only detached");
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use slipway_core::autoscale::{Plans, Snapshot};
 use slipway_core::cloud::{Instance, InstanceType, Launch, Lifecycle, ScalingGroup};
 use slipway_core::cluster::{
     Cluster, Controller, HOSTNAME_LABEL, Needs, Node, OwnerRef, Phase, Pod, PodTerm, Resources,
@@ -12,7 +13,6 @@ use slipway_core::config::{Config, Stamp};
 use slipway_core::fit::{Board, Probe};
 use slipway_core::fleet::{Fleet, Memory, Pauses, Survey};
 use slipway_core::gate::{Judge, Revision, Revisions, Scope};
-use slipway_core::scale_up::Demand;
 use slipway_core::selector::Selector;
 use slipway_core::spec::Kind;
 use slipway_core::time::{Timestamp, after};
@@ -175,18 +175,10 @@ impl World {
     }
 
     pub fn plan(&mut self) -> (scale_up::Plan, scale_down::Plan) {
-        let fleet = self.fleet();
-        let (up, down) = self.judge(|judge| {
-            let up = scale_up::plan(
-                &self.cluster,
-                &fleet,
-                &Demand::gather(&self.cluster, &fleet.settings, judge, self.now),
-                false,
-                self.now,
-            );
-            let down = scale_down::plan(&fleet, judge, &up.in_use());
-            (up, down)
-        });
+        let (mut memory, pauses) = (std::mem::take(&mut self.memory), Pauses::default());
+        let Plans { up, down, .. } =
+            self.judge(|judge| Plans::new(Snapshot::new(judge, &pauses, true), &self.cloud, &mut memory));
+        self.memory = memory;
         self.memory
             .values_mut()
             .flat_map(|memory| &mut memory.instances)

@@ -11,15 +11,14 @@ use rand::rngs::StdRng;
 use serde_json::{Value as Json, json};
 use slipway_agent::index::Feed;
 use slipway_agent::wire::{self, Wire};
+use slipway_core::autoscale::{Plans, Snapshot};
 use slipway_core::cloud::{Instance, InstanceType, Launch, Lifecycle, ScalingGroup};
 use slipway_core::cluster::{Cluster, Table};
 use slipway_core::config::Config;
-use slipway_core::fleet::{Fleet, Memory, Pauses, Survey};
+use slipway_core::fleet::{Memory, Pauses};
 use slipway_core::gate::{Judge, Scope};
-use slipway_core::scale_up::Demand;
 use slipway_core::spec::Kind;
 use slipway_core::time::Timestamp;
-use slipway_core::{scale_down, scale_up};
 use slipway_integration::host::peak_memory;
 use slipway_integration::objects::{merged, node};
 
@@ -155,8 +154,8 @@ impl World {
         owners
     }
 
-    /// The median time of a survey and a plan, and the last plan.
-    fn plan<T>(&mut self, plan: impl Fn(&Fleet, &Judge<'_>) -> T) -> (f64, T) {
+    /// The median time of a pass, and the last plans.
+    fn plan(&mut self) -> (f64, Plans) {
         let (now, scope, revisions, canaries) =
             (Timestamp::now(), Scope::default(), Default::default(), Default::default());
         let World { config, cloud, cluster, memory } = self;
@@ -172,10 +171,7 @@ impl World {
         };
         let mut once = || {
             let started = Instant::now();
-            let planned = plan(
-                &Survey { config, cloud, cluster, pauses: &Pauses::default(), now }.fleet(memory),
-                &judge,
-            );
+            let planned = Plans::new(Snapshot::new(&judge, &Pauses::default(), true), cloud, memory);
             (millis(started.elapsed()), planned)
         };
         (median((0..3).map(|_| once().0).collect()), once().1)
@@ -211,7 +207,7 @@ fn shrink(cpu: i64) -> Json {
         };
         list(&mut feed, &mut world.cluster.pods, (0..LARGE_NODES * PODS_PER_NODE).map(pod));
     }
-    let (ms, plan) = world.plan(|fleet, judge| scale_down::plan(fleet, judge, &Default::default()));
+    let (ms, Plans { down: plan, .. }) = world.plan();
     assert_eq!((plan.stays.len(), plan.unneeded.len() > LARGE_NODES / 2), (LARGE_NODES, cpu > 32));
     json!({"ms": ms})
 }
@@ -225,15 +221,7 @@ fn grow(groups: &[Group], shapes: &[Shape]) -> Json {
         replica(&owners[at], n, merged(requesting(shapes[at].1, shapes[at].2), refused.clone()))
     };
     list(&mut Feed::<wire::Pod>::default(), &mut world.cluster.pods, pods.iter().map(pod));
-    let (ms, plan) = world.plan(|fleet, judge| {
-        scale_up::plan(
-            judge.cluster,
-            fleet,
-            &Demand::gather(judge.cluster, &fleet.settings, judge, judge.now),
-            false,
-            judge.now,
-        )
-    });
+    let (ms, Plans { up: plan, .. }) = world.plan();
     assert_eq!(plan.growth.values().map(|growth| growth.pods.len()).sum::<usize>(), pods.len());
     let cost: f64 = groups
         .iter()
