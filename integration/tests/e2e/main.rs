@@ -17,10 +17,12 @@ mod install;
 mod releases;
 mod rollouts;
 mod scale_up;
+mod shapes;
 mod silence;
 mod slow_cloud;
 mod store;
 mod together;
+mod traces;
 mod upgrade;
 mod verdicts;
 

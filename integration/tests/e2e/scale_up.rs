@@ -1,21 +1,14 @@
 //! Growing groups, through the fault proxy.
 
-use aws_sdk_autoscaling::types::{
-    InstanceRequirements, LaunchTemplate, LaunchTemplateOverrides, MemoryMiBRequest, MixedInstancesPolicy,
-    VCpuCountRequest,
-};
+use aws_sdk_autoscaling::types::{LaunchTemplate, LaunchTemplateOverrides, MixedInstancesPolicy};
 use nix::sys::signal::Signal;
 use serde_json::{Value as Json, json};
-use slipway_integration::aws::{Aws, IMAGE, tag};
+use slipway_integration::aws::tag;
 use slipway_integration::fault_proxy::Fault;
 use slipway_integration::host::{Task, block_on, free_port};
 use slipway_integration::machines::Boot;
-use slipway_integration::objects::{
-    deployment, has_taint, merged, name, namespace, pod, spec, template, workload,
-};
+use slipway_integration::objects::{deployment, has_taint, merged, name, namespace, pod, spec};
 use slipway_integration::{Sandbox, eventually, until};
-
-const TEMPLATE: &str = "k8s.io/cluster-autoscaler/node-template";
 
 /// A NodeGroup whose nodes have the label `group`, as the sandbox's do.
 pub fn group(name: &str, more: &str) -> String {
@@ -29,196 +22,6 @@ pub fn group(name: &str, more: &str) -> String {
 
 pub fn on(group: &str) -> Json {
     json!({"nodeSelector": {"group": group}})
-}
-
-#[track_caller]
-fn await_shape(sandbox: &Sandbox, group: &str, holds: impl Fn(&Json) -> bool) -> Json {
-    let shape = || sandbox.server.json(&format!("get nodegroups {group}"))["status"]["shapes"][0].clone();
-    eventually(&format!("{group} has the expected shape"), shape, |shape| !shape.is_null() && holds(shape))
-}
-
-#[test]
-fn a_shape_comes_from_aws_is_learned_from_real_nodes_and_never_causes_a_second_useless_launch() {
-    let sandbox = Sandbox::with_aws();
-    let (kubernetes, aws) = (&sandbox.kubernetes, sandbox.aws());
-    let mixed = |name: &str, overrides: Vec<LaunchTemplateOverrides>| {
-        let template = LaunchTemplate::builder()
-            .launch_template_specification(aws.launch_template(name, "m5.large"))
-            .set_overrides(Some(overrides));
-        aws.custom_group(name, |group| {
-            group.mixed_instances_policy(
-                MixedInstancesPolicy::builder().launch_template(template.build()).build(),
-            )
-        });
-    };
-    aws.create_group("plain", "m5.large");
-    mixed(
-        "mixed",
-        ["c5.2xlarge", "r5.xlarge"]
-            .map(|name| LaunchTemplateOverrides::builder().instance_type(name).build())
-            .into(),
-    );
-    let requirements = InstanceRequirements::builder()
-        .v_cpu_count(VCpuCountRequest::builder().min(8).build())
-        .memory_mib(MemoryMiBRequest::builder().min(1).build());
-    mixed(
-        "required",
-        vec![LaunchTemplateOverrides::builder().instance_requirements(requirements.build()).build()],
-    );
-    let action = "GetInstanceTypesFromInstanceRequirements";
-    let answer = format!(
-        "<{action}Response><instanceTypeSet><item><instanceType>m5.2xlarge</instanceType></item></instanceTypeSet></{action}Response>"
-    );
-    aws.proxy.faults.lock().always.insert(action.into(), Fault::Answer(answer));
-    block_on(
-        aws.autoscaling
-            .create_launch_configuration()
-            .launch_configuration_name("old")
-            .image_id(IMAGE)
-            .instance_type("m6g.large")
-            .send(),
-    )
-    .unwrap();
-    aws.custom_group("legacy", |group| {
-        group.launch_configuration_name("old").availability_zones("us-east-1b")
-    });
-    let tags = [
-        ("label/accelerator", "t4"),
-        ("taint/gpu", ":NoSchedule"),
-        ("resources/ephemeral-storage", "100Gi"),
-        ("taint/bad", "x"),
-    ];
-    let tags = tags.map(|(key, value)| tag(&format!("{TEMPLATE}/{key}"), value));
-    aws.custom_group("gpu", |group| {
-        group.launch_template(aws.launch_template("gpu", "g4dn.xlarge")).set_tags(Some(tags.into()))
-    });
-    let vpc = aws_sdk_eks::types::VpcConfigRequest::builder().build();
-    block_on(
-        aws.eks
-            .create_cluster()
-            .name("c")
-            .role_arn("arn:aws:iam::123456789012:role/r")
-            .resources_vpc_config(vpc)
-            .send(),
-    )
-    .unwrap();
-    block_on(
-        aws.eks
-            .create_nodegroup()
-            .cluster_name("c")
-            .nodegroup_name("n")
-            .node_role("arn:aws:iam::123456789012:role/r")
-            .subnets("s")
-            .labels("team", "a")
-            .send(),
-    )
-    .unwrap();
-    aws.custom_group("managed", |group| {
-        group
-            .launch_template(aws.launch_template("managed", "m5.large"))
-            .tags(tag("eks:cluster-name", "c"))
-            .tags(tag("eks:nodegroup-name", "n"))
-    });
-
-    aws.proxy.faults.lock().short_pages = true;
-    aws.proxy.fail_next("DescribeAutoScalingGroups", &[const { Fault::Throttle }; 4]);
-    kubernetes.create(workload("DaemonSet", "default", "logs", 0, template("logs", "200m", on("plain"))));
-    let agent = sandbox.agent("autoscaler", "--aws-assume-role-arn arn:aws:iam::123456789012:role/slipway");
-    sandbox.apply(
-        &["plain", "mixed", "required", "legacy", "gpu", "managed", "absent"].map(|name| group(name, "")),
-    );
-
-    let plain = await_shape(&sandbox, "plain", |_| true);
-    assert_eq!(
-        [&plain["allocatable"]["cpu"], &plain["available"]["cpu"], &plain["allocatable"]["pods"]],
-        ["1930m", "1730m", "29"]
-    );
-    await_shape(&sandbox, "mixed", |shape| {
-        shape["allocatable"]["cpu"] == "3920m" && shape["allocatable"]["memory"] == "14162Mi"
-    });
-    await_shape(&sandbox, "required", |shape| shape["instanceTypes"] == json!(["m5.2xlarge"]));
-    await_shape(&sandbox, "legacy", |shape| shape["labels"]["kubernetes.io/arch"] == "arm64");
-    assert_eq!(sandbox.server.json("get nodegroups legacy")["status"]["shapes"][1]["zone"], "us-east-1b");
-    await_shape(&sandbox, "managed", |shape| {
-        shape["labels"]["team"] == "a" && shape["labels"]["eks.amazonaws.com/nodegroup"] == "n"
-    });
-    let gpu = await_shape(&sandbox, "gpu", |shape| {
-        shape["labels"]["accelerator"] == "t4" && shape["taints"][0]["key"] == "gpu"
-    });
-    assert_eq!(
-        [&gpu["allocatable"]["nvidia.com/gpu"], &gpu["allocatable"]["ephemeral-storage"]],
-        ["1", "100Gi"]
-    );
-    assert!(
-        sandbox
-            .await_output("status", "there is no Auto Scaling group \"absent\"")
-            .contains("taint/bad\" is ignored")
-    );
-    assert!(!aws.proxy.calls("AssumeRole").is_empty());
-
-    kubernetes.create(pod("default", "between", "1950m", on("plain")));
-    kubernetes.create(pod("default", "unlabelled", "1", json!({"nodeSelector": {"disk": "ssd"}})));
-    sandbox.await_output("explain pod between", "needs 1950m of cpu and 1730m is free");
-    sandbox.await_output("explain pod unlabelled", &format!("{TEMPLATE}/label/disk"));
-    assert!(aws.proxy.calls("SetDesiredCapacity").is_empty());
-
-    // This fits the estimate, and not the 1700m that the real node turns out to have.
-    sandbox.machines.set_boot(
-        "plain",
-        Boot { node: json!({"status": {"allocatable": {"cpu": "1700m"}}}), ..Boot::default() },
-    );
-    kubernetes.create(pod("default", "tight", "1720m", on("plain")));
-    await_shape(&sandbox, "plain", |shape| {
-        shape["learned"] == true && shape["allocatable"]["cpu"] == "1700m"
-    });
-    sandbox.await_output("explain pod tight", "needs 1720m of cpu and 1500m is free");
-    agent.process.stop(Signal::SIGTERM);
-    aws.set_desired("plain", 0);
-    until("the node has gone", || kubernetes.list("Node", "", "").is_empty());
-    let _agent = sandbox.agent("autoscaler", "");
-    sandbox.await_output("explain pod tight", "needs 1720m of cpu and 1500m is free");
-    assert_eq!(aws.proxy.resizes("plain"), [1]);
-    sandbox.machines.set_boot("plain", Boot::default());
-
-    block_on(
-        aws.ec2
-            .create_launch_template_version()
-            .launch_template_name("plain")
-            .launch_template_data(Aws::template_data("m5.2xlarge"))
-            .send(),
-    )
-    .unwrap();
-    await_shape(&sandbox, "plain", |shape| shape["instanceTypes"][0] == "m5.2xlarge");
-    ["tight", "between"].into_iter().for_each(|app| _ = kubernetes.await_running(app, 1));
-    assert_eq!(aws.proxy.resizes("plain"), [1, 1]);
-
-    // A node that is Ready before its GPU shows is still on its way.
-    sandbox.machines.set_boot(
-        "gpu",
-        Boot { node: json!({"metadata": {"labels": {"accelerator": "t4"}}}), ..Boot::default() },
-    );
-    let container =
-        json!([{"name": "main", "image": "train:1", "resources": {"limits": {"nvidia.com/gpu": "1"}}}]);
-    kubernetes.create(pod(
-        "default",
-        "train",
-        "1",
-        json!({"containers": container, "tolerations": [{"key": "gpu", "operator": "Exists"}]}),
-    ));
-    let node = eventually(
-        "the GPU node is there",
-        || kubernetes.list("Node", "", "group=gpu"),
-        |nodes| nodes.len() == 1,
-    )
-    .remove(0);
-    sandbox.await_output(&format!("explain node {}", name(&node)), "still starting");
-    kubernetes.patch(
-        "Node",
-        &format!("{}/status", name(&node)),
-        json!({"status": {"allocatable": {"nvidia.com/gpu": "1"}}}),
-    );
-    kubernetes.await_running("train", 1);
-    assert_eq!(aws.proxy.resizes("gpu"), [1]);
 }
 
 #[test]
@@ -458,4 +261,26 @@ fn web_identity_and_pod_identity_work_and_a_weighted_group_grows_in_units() {
     kubernetes.delete("Deployment", "default/web");
     // moto lowers the desired capacity by one and not by the weight, so the group's size proves nothing here.
     sandbox.await_decision("ScaleDown", "empty");
+}
+
+#[test]
+fn pods_that_are_refused_within_the_batch_window_of_each_other_are_bought_for_at_once() {
+    let sandbox = Sandbox::with_aws();
+    let (kubernetes, aws) = (&sandbox.kubernetes, sandbox.aws());
+    aws.create_group("main", "m5.xlarge");
+    // No scheduler has this name, so that the test says when each pod is refused.
+    let pods = ["a", "b", "c"]
+        .map(|app| kubernetes.create(pod("default", app, "3", json!({"schedulerName": "by-hand"}))));
+    sandbox.apply(&[spec("Autoscaler", "default", "scaleUp: {batchWindow: 8s}"), group("main", "")]);
+    let _agent = sandbox.agent("autoscaler", "");
+    sandbox.await_output("get nodegroups main", "steady");
+
+    let refused = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable"});
+    for pod in &pods {
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        let status = format!("default/{}/status", name(pod));
+        kubernetes.patch("Pod", &status, json!({"status": {"conditions": [refused]}}));
+    }
+    until("each pod has a node coming", || aws.desired("main") == 3);
+    assert_eq!(aws.proxy.resizes("main"), [3]);
 }
