@@ -21,7 +21,7 @@ DIST ?= $(CARGO_TARGET_DIR)/dist
 .NOTPARALLEL:
 unexport MAKEFLAGS MFLAGS
 
-.PHONY: help cache tools build test test-containers demo bench chaos lint audit check image push-images dist
+.PHONY: help cache tools build test test-containers demo sim bench chaos lint audit check image push-images dist
 
 help:
 	@echo 'make demo             start the sandbox and play the demo'
@@ -31,6 +31,7 @@ help:
 	@echo 'make lint             check formatting, lints and the dependency policy'
 	@echo 'make audit            check the dependencies for advisories; needs the network'
 	@echo 'make check            lint and test'
+	@echo 'make sim              run the simulator on a release build, with ARGS'
 	@echo 'make bench            run the benchmarks on a release build, with ARGS'
 	@echo 'make chaos            run the chaos test on a release build, with ARGS'
 	@echo 'make build            build every crate and test'
@@ -60,6 +61,10 @@ test-containers: tools
 
 demo: tools build
 	@exec "$$CARGO_TARGET_DIR/debug/slipway-demo"
+
+sim: cache
+	cargo build --locked --release --package slipway-sim
+	@exec "$$CARGO_TARGET_DIR/release/slipway-sim" $(ARGS)
 
 bench chaos: tools
 	cargo build --locked --release --workspace --bins

@@ -212,13 +212,15 @@ fn read_value(kind: &Kind, json: &Json) -> Option<Value> {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+    use proptest::sample::select;
     use serde_json::json;
     use slipway_core::document::parse_str;
     use slipway_core::spec::{Draft, Spec};
 
     use super::*;
     use crate::convert::typed_spec;
-    use crate::property::{any_json, check, mutate_json, pick};
+    use crate::property::{any_json, check, json_mutant};
 
     #[test]
     fn a_valid_spec_means_the_same_after_a_trip_through_its_message() {
@@ -228,11 +230,9 @@ mod tests {
         ];
         let documents = files.iter().flat_map(|file| parse_str(file).unwrap());
         let examples = Vec::from_iter(documents.map(|node| Draft::read(&node, "default").finish().unwrap()));
-        let generate = |rng: &mut _| {
-            let example = pick(rng, &examples);
-            (example.key.kind, mutate_json(rng, example.json))
-        };
-        check(2000, generate, |(kind, json)| {
+        let damaged =
+            select(examples).prop_flat_map(|example| (Just(example.key.kind), json_mutant(example.json)));
+        check(2000, damaged, |(kind, json)| {
             let trip = |json: &Json| typed_spec(*kind, json).to_json().1;
             assert_eq!(trip(&trip(json)), trip(json));
             if let Ok(spec) = Spec::from_json(*kind, json) {
@@ -243,8 +243,7 @@ mod tests {
 
     #[test]
     fn free_form_json_keeps_its_values_as_closely_as_a_double_can() {
-        let generate = |rng: &mut _| json!({"a": any_json(rng, 3)});
-        check(1000, generate, |json| {
+        check(1000, any_json(3).prop_map(|json| json!({"a": json})), |json| {
             assert_eq!(read_struct(&write_struct(read_struct(json))), read_struct(json))
         });
         let not_a_number = prost_types::Struct { fields: [("a".into(), f64::NAN.into())].into() };

@@ -135,6 +135,7 @@ impl Groups {
         let reaping = reap.check(look.found.as_ref(), &nodes, &pauses);
         if let Reaping::Terminate { raise_desired_to, decrement } = reaping {
             agent.confirm_lease().await?;
+            anyhow::ensure!(agent.has_fresh_view(), "the view of the cluster has gone stale");
             if let Some(to) = raise_desired_to {
                 self.cloud.set_desired(reap.group.as_str(), to).await?;
             }

@@ -69,13 +69,14 @@ pub struct Spare {
 }
 
 impl Spare {
-    /// An instance that has no Node, and is no longer expected to, does not make up the minimum.
+    /// An instance that has no Node does not make up the minimum, since it may never have one.
     pub fn of(group: &Group) -> Spare {
         let (mut staying, mut leaving_units) = (0u32, 0);
         for member in &group.members {
             match member.stage {
                 Stage::Draining => leaving_units += member.instance.weight,
                 Stage::Lost => {}
+                Stage::Starting if member.node.is_none() => {}
                 Stage::Starting | Stage::Ready | Stage::Unready | Stage::Retiring => staying += 1,
             }
         }

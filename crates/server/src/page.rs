@@ -57,17 +57,17 @@ impl Page {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::BTreeSet;
+    use proptest::collection::btree_set;
+    use proptest::prelude::*;
+    use proptest::sample::select;
 
     use super::*;
-    use crate::property::{check, check_mutants, noise, pick};
+    use crate::property::{check, check_mutants, noise};
 
     #[test]
     fn following_the_tokens_gives_each_item_once() {
-        let generate = |rng: &mut _| {
-            (pick(rng, &[0, 1, 3, u32::MAX]), BTreeSet::from_iter((0..12).map(|_| noise(rng, 3) + "k")))
-        };
-        check(200, generate, |(size, keys)| {
+        let keys = btree_set(noise(3).prop_map(|noise| noise + "k"), 1..=12);
+        check(200, (select(&[0, 1, 3, u32::MAX]), keys), |(size, keys)| {
             let (mut seen, mut token) = (Vec::new(), String::new());
             while seen.is_empty() || (!token.is_empty() && seen.len() <= keys.len()) {
                 let page = Page::new(*size, &token).unwrap();

@@ -5,7 +5,7 @@ mod property;
 
 use serde_json::{Value as Json, json};
 
-use self::property::{check, check_mutants, mutate_json};
+use self::property::{check, check_mutants, json_mutant};
 use super::*;
 
 fn reduce<W: Wire>(json: &Json) -> Result<W::Reduced, String> {
@@ -42,11 +42,11 @@ fn a_damaged_object_is_reduced_or_refused_without_failing_its_page() {
     for spec in [pod, other] {
         let whole = json!({"metadata": {"name": "a"}, "spec": spec, "status": status});
         assert_eq!(refusals(&whole), [""; 0]);
-        let generate = |rng: &mut _| {
-            let [spec, status] = [&spec, &status].map(|part| mutate_json(rng, part.clone()));
-            json!({"metadata": {"name": "a"}, "spec": spec, "status": status, "data": {"spec": spec}})
-        };
-        check(200, generate, |json| assert!(refusals(json).iter().all(|why| !why.is_empty())));
+        check(200, (json_mutant(spec), json_mutant(status.clone())), |(spec, status)| {
+            let json =
+                json!({"metadata": {"name": "a"}, "spec": spec, "status": status, "data": {"spec": spec}});
+            assert!(refusals(&json).iter().all(|why| !why.is_empty()));
+        });
     }
 }
 

@@ -21,6 +21,8 @@ enum Progress {
 
 struct Entry {
     node: Arc<Node>,
+    /// As it was at the start.
+    record: Record,
     span: Span,
     /// The index has shown its record, so plans have counted it.
     is_seen: bool,
@@ -36,19 +38,24 @@ impl Drains {
     }
 
     pub fn begin(&mut self, node: &Arc<Node>, record: Record, judge: &Judge<'_>) -> Effect {
-        let span = self.add(node, judge);
+        let span = self.add(node, &record, judge);
         Effect::Drain(Box::new(Drain::begin(node, record, judge.cluster, span.context)))
     }
 
     pub fn resume(&mut self, node: &Arc<Node>, record: Record, judge: &Judge<'_>) -> Effect {
-        let span = self.add(node, judge);
+        let span = self.add(node, &record, judge);
         Effect::Drain(Box::new(Drain::resume(node, record, judge.cluster, span.context)))
     }
 
-    fn add(&mut self, node: &Arc<Node>, judge: &Judge<'_>) -> Span {
+    fn add(&mut self, node: &Arc<Node>, record: &Record, judge: &Judge<'_>) -> Span {
         let span = Span::new("drain", &node.uid, Vec::new(), judge.now);
-        let entry =
-            Entry { node: node.clone(), span: span.clone(), is_seen: false, progress: Progress::Running };
+        let entry = Entry {
+            node: node.clone(),
+            record: record.clone(),
+            span: span.clone(),
+            is_seen: false,
+            progress: Progress::Running,
+        };
         self.0.insert(node.name.clone(), entry);
         span
     }
@@ -59,6 +66,19 @@ impl Drains {
             entry.is_seen |= cluster.nodes.get(name).is_none_or(|node| Record::of(node).is_some());
         }
         self.0.values().all(|entry| entry.is_seen || matches!(entry.progress, Progress::Ended(_)))
+    }
+
+    /// Calls off the drains that an operator no longer wants, whether or not the index shows them yet.
+    pub fn heed_operators(&mut self, snapshot: Snapshot<'_>) -> Vec<Effect> {
+        let mut objections = Vec::new();
+        for (name, entry) in &self.0 {
+            let node = snapshot.judge.cluster.nodes.get(name).unwrap_or(&entry.node);
+            let record = Record::of(node).unwrap_or_else(|| entry.record.clone());
+            if let Some(why) = operators_objection(node, &record, snapshot) {
+                objections.push((name.clone(), why));
+            }
+        }
+        objections.into_iter().filter_map(|(node, why)| self.call_off(&node, why)).collect()
     }
 
     pub fn call_off(&mut self, node: &Name, why: String) -> Option<Effect> {
@@ -115,7 +135,7 @@ impl Drains {
 }
 
 /// Why an operator no longer wants this drain. It needs nothing from AWS, which may be slow to answer.
-pub fn operators_objection(node: &Node, record: &Record, snapshot: Snapshot<'_>) -> Option<String> {
+fn operators_objection(node: &Node, record: &Record, snapshot: Snapshot<'_>) -> Option<String> {
     if snapshot.pauses.covers(&record.group) {
         return Some(HandsOff::Paused.to_string());
     }

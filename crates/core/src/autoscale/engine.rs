@@ -229,11 +229,9 @@ impl Engine {
         for node in judge.cluster.sorted_nodes().into_iter().filter(|node| !node.deleting) {
             let is_ours = self.drains.contains(&node.name);
             if let Some(record) = Record::of(node) {
-                let objection = drains::operators_objection(node, &record, snapshot);
                 if !is_ours && !self.node_writes.is_busy(&node.name, now) {
                     self.effects.push(self.drains.resume(node, record, judge));
                 }
-                self.effects.extend(objection.and_then(|why| self.drains.call_off(&node.name, why)));
             } else if !is_ours
                 && Record::is_unreadable(node)
                 && self.node_writes.begin(&node.name, Purpose::EndDrain, now)
@@ -243,6 +241,7 @@ impl Engine {
                 self.effects.push(Effect::EditNode { node: node.clone(), change: NodeChange::Unmark });
             }
         }
+        self.effects.extend(self.drains.heed_operators(snapshot));
     }
 
     fn grow(&mut self, plans: &Plans, judge: &Judge<'_>, wake: &mut Wake) {
@@ -387,7 +386,7 @@ impl Engine {
     fn reap(&mut self, plans: &Plans, judge: &Judge<'_>) {
         for (name, instance) in &plans.down.strays {
             let Some(group) = plans.group(name) else { continue };
-            let why = format!("the instance {instance} was launched for us and never registered");
+            let why = format!("the instance {instance} never registered");
             self.record(
                 Decision::conclusion(Subject::group(name), Action::Terminate, why).in_dry_run(group.dry_run),
             );

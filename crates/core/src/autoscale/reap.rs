@@ -1,4 +1,4 @@
-//! The removal of an instance that was launched for us and never registered.
+//! The removal of an instance that never registered.
 
 use std::collections::BTreeSet;
 

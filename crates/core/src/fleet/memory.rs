@@ -7,6 +7,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::shape::Learned;
+use crate::cluster::Resources;
 use crate::spec::ScaleUp;
 use crate::time::{Timestamp, after, elapsed};
 
@@ -50,9 +51,19 @@ pub struct GroupMemory {
     /// When AWS last launched an instance beyond the desired capacity, while it is still beyond it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub launched_ahead_at: Option<Timestamp>,
-    /// Instances that have left service and still have a Node, each with when it left.
+    /// Instances that something else has lately taken out of service, by id.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
-    pub departed: BTreeMap<String, Timestamp>,
+    pub departed: BTreeMap<String, Departure>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Departure {
+    /// The requests of the replicas that it ran, which will come back on other nodes.
+    pub replicas: Resources,
+    /// When it was first seen to have stopped terminating.
+    pub ended_at: Option<Timestamp>,
 }
 
 fn is_false(flag: &bool) -> bool {
@@ -65,10 +76,10 @@ pub struct Sighting {
     /// When it was first seen. Cleared once its node has started, or has had its time to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub starting_since: Option<Timestamp>,
-    /// It was launched for a request of ours, and has never had a Node.
+    /// We have known it since its launch, and it has never had a Node.
     #[serde(skip_serializing_if = "is_false")]
     pub awaited: bool,
-    /// When the last request before it appeared was made, while it is awaited.
+    /// If it was launched for us: when the last request before it appeared was made, while it is awaited.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub asked_at: Option<Timestamp>,
     /// It was launched before the group's template, tags or spec last changed.

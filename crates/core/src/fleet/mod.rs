@@ -7,7 +7,7 @@ pub mod shape;
 mod tags;
 pub mod taints;
 
-pub use memory::{Backoff, GroupMemory, Request, Sighting};
+pub use memory::{Backoff, Departure, GroupMemory, Request, Sighting};
 pub use proof::Proof;
 pub use shape::Shape;
 

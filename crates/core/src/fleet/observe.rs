@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Proof;
-use super::memory::{GroupMemory, Sighting};
+use super::memory::{Departure, GroupMemory, Sighting};
 use super::taints::{UNPROVEN, is_startup};
 use crate::cloud::{Launch, Lifecycle, ScalingGroup};
 use crate::cluster::{Cluster, Node};
 use crate::drain::Record;
+use crate::scale_up::replica_requests;
 use crate::spec::{NodeTemplate, ScaleUp};
 use crate::text::digest;
 use crate::time::{Timestamp, Wake, after, elapsed, show};
@@ -19,8 +20,8 @@ pub const RIVALRY: Duration = Duration::from_secs(30 * 60);
 /// Controllers may label a node after it is ready. A declared label is waited for this long.
 const LABEL_WAIT: Duration = Duration::from_secs(120);
 
-/// A Node that outlasts its instance's membership by this long is no longer expected to go.
-const DEPARTURE: Duration = Duration::from_secs(10 * 60);
+/// This long after an instance has ended, its Node and pods have been deleted and its replicas are back.
+const RETURN_TIME: Duration = Duration::from_secs(5 * 60);
 
 /// Nodes that registered this close together count as launched together.
 const BATCH: Duration = Duration::from_secs(120);
@@ -41,7 +42,8 @@ pub struct Observation<'a> {
 impl Observation<'_> {
     /// Returns the desired capacity as it was, if someone else has changed it.
     pub fn apply(&self, memory: &mut GroupMemory, wake: &mut Wake) -> Option<u32> {
-        self.note_surplus(memory);
+        let is_first_look = memory.fingerprint.is_empty();
+        self.note_surplus(memory, is_first_look);
         let resized_from = self.note_size(memory);
         if let Ok(launch) = &self.group.launch {
             let template = serde_json::json!([
@@ -60,7 +62,7 @@ impl Observation<'_> {
             }
         }
         self.note_departures(memory, wake);
-        self.note_arrivals(memory);
+        self.note_arrivals(memory, is_first_look);
         self.note_failed_proofs(memory);
         self.note_starts(memory, wake);
         self.note_shortfall(memory, wake);
@@ -68,9 +70,8 @@ impl Observation<'_> {
     }
 
     /// AWS launches first and terminates later when it balances zones or refreshes instances.
-    fn note_surplus(&self, memory: &mut GroupMemory) {
+    fn note_surplus(&self, memory: &mut GroupMemory, is_first_look: bool) {
         let surplus = self.group.live_units().saturating_sub(self.group.desired);
-        let is_first_look = memory.fingerprint.is_empty();
         let mut new = self.group.live().filter(|instance| !memory.instances.contains_key(&instance.id));
         if surplus < self.group.unit() {
             memory.launched_ahead_at = None;
@@ -95,25 +96,35 @@ impl Observation<'_> {
 
     fn note_departures(&self, memory: &mut GroupMemory, wake: &mut Wake) {
         let live: HashSet<&str> = self.group.live().map(|instance| instance.id.as_str()).collect();
-        for id in memory.instances.keys().filter(|id| !live.contains(id.as_str())) {
-            memory.departed.insert(id.clone(), self.now);
+        for (id, sighting) in &memory.instances {
+            if !live.contains(id.as_str())
+                && !sighting.leaving
+                && let Some(node) = self.nodes.get(id.as_str())
+            {
+                let pods = self.cluster.pods.values().filter(|pod| pod.node.as_ref() == Some(&node.name));
+                let replicas = replica_requests(pods, self.settings);
+                memory.departed.insert(id.clone(), Departure { replicas, ended_at: None });
+            }
         }
-        memory.departed.retain(|id, since| {
-            let is_terminating =
-                self.group.instance(id).is_some_and(|instance| instance.state == Lifecycle::Terminating);
-            self.nodes.contains_key(id.as_str())
-                && !live.contains(id.as_str())
-                && (is_terminating || !wake.reached(after(*since, DEPARTURE), self.now))
+        memory.departed.retain(|id, departure| {
+            match self.group.instance(id).map(|instance| &instance.state) {
+                Some(Lifecycle::Live) => false,
+                Some(Lifecycle::Terminating) => true,
+                Some(Lifecycle::Other(_)) | None => {
+                    let ended_at = *departure.ended_at.get_or_insert(self.now);
+                    !wake.reached(after(ended_at, RETURN_TIME), self.now)
+                }
+            }
         });
     }
 
-    fn note_arrivals(&self, memory: &mut GroupMemory) {
+    fn note_arrivals(&self, memory: &mut GroupMemory, is_first_look: bool) {
         let mut known = std::mem::take(&mut memory.instances);
         for instance in self.group.live() {
             let mut sighting = known.remove(&instance.id).unwrap_or_else(|| {
-                let awaited = memory.owed > 0;
+                let is_ours = memory.owed > 0;
                 memory.owed = memory.owed.saturating_sub(instance.weight);
-                let request = memory.requests.first_mut().filter(|_| awaited).map(|(units, request)| {
+                let request = memory.requests.first_mut().filter(|_| is_ours).map(|(units, request)| {
                     *units = units.saturating_sub(instance.weight);
                     request.clone()
                 });
@@ -124,8 +135,8 @@ impl Observation<'_> {
                 }
                 Sighting {
                     starting_since: Some(self.now),
-                    awaited,
-                    asked_at: memory.grew_at.filter(|_| awaited),
+                    awaited: is_ours || !is_first_look,
+                    asked_at: memory.grew_at.filter(|_| is_ours),
                     request,
                     outdated: instance.outdated,
                     ..Sighting::default()
@@ -190,8 +201,8 @@ impl Observation<'_> {
             sighting.starting_since = None;
             if has_started {
                 memory.failed_proofs = 0;
-            } else if memory.grew_at.is_some_and(|grew| elapsed(grew, since) < limit)
-                && (node.is_some() || sighting.awaited)
+            } else if sighting.awaited
+                || (node.is_some() && memory.grew_at.is_some_and(|grew| elapsed(grew, since) < limit))
             {
                 never_started = Some(&instance.id);
             }

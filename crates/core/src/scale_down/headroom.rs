@@ -3,9 +3,8 @@
 use super::{Candidate, Planner, Stay};
 use crate::cluster::Resources;
 use crate::drain::Reason;
-use crate::fit::Slot;
 use crate::fleet::{Group, Stage, taints};
-use crate::scale_up::Load;
+use crate::scale_up::{Load, replica_requests};
 use crate::spec::Headroom;
 use crate::time::after;
 
@@ -55,32 +54,16 @@ pub(super) fn retire(
     }
 }
 
-/// The requests of the pods that will not end by themselves, and so will need room on the nodes that stay.
-/// They are on the nodes that we are removing, and on those whose instances AWS has ended.
+/// The replicas on the nodes that we are removing, and on those whose instances something else has ended.
 fn returning(planner: &Planner<'_>, group: &Group) -> Resources {
     let leaving =
         group.nodes().filter(|(member, _)| matches!(member.stage, Stage::Retiring | Stage::Draining));
     let board = &planner.simulation.board;
-    let mut slots: Vec<&Slot> =
-        leaving.filter_map(|(_, node)| board.find(&node.name)).map(|slot| &board.slots()[slot]).collect();
-    slots.extend(
-        board.slots().iter().filter(|slot| {
-            slot.node.instance.as_ref().is_some_and(|id| group.memory.departed.contains_key(id))
-        }),
-    );
-    let mut requests = Resources::default();
-    for slot in slots {
-        for pod in &slot.pods {
-            let is_replicated = pod.owner.as_ref().is_some_and(|owner| {
-                matches!(&*owner.kind, "ReplicaSet" | "ReplicationController" | "StatefulSet")
-            });
-            if is_replicated
-                && pod.deleted.is_none()
-                && pod.needs.priority >= planner.fleet.settings.scale_up.priority_cutoff
-            {
-                requests.add(&pod.needs.requests);
-            }
-        }
+    let slots = leaving.filter_map(|(_, node)| board.find(&node.name));
+    let pods = slots.flat_map(|slot| &board.slots()[slot].pods);
+    let mut requests = replica_requests(pods, &planner.fleet.settings.scale_up);
+    for departure in group.memory.departed.values() {
+        requests.add(&departure.replicas);
     }
     requests
 }

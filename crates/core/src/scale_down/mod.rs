@@ -37,7 +37,7 @@ pub struct Plan {
     pub removals: Vec<Removal>,
     /// Nodes that the headroom policy taints, with their NodeGroups.
     pub retirements: Vec<(String, Arc<Node>)>,
-    /// Instances that were launched for us and never registered, with their NodeGroups.
+    /// Instances that never registered, with their NodeGroups.
     pub strays: Vec<(String, String)>,
     /// A node with no provider id, which keeps such instances because it may be one of them.
     pub anonymous: Option<Name>,

@@ -1,4 +1,4 @@
-//! Removes instances that were launched for us and never registered. They have no Node to drain.
+//! Removes instances that we saw launched and that never registered. They have no Node to drain.
 
 use std::time::Duration;
 

@@ -68,6 +68,27 @@ impl Load {
     }
 }
 
+/// The requests of those of `pods` that do not end by themselves, and so need room elsewhere if their node goes.
+pub(crate) fn replica_requests<'p>(
+    pods: impl Iterator<Item = &'p Arc<Pod>>,
+    settings: &ScaleUp,
+) -> Resources {
+    let mut requests = Resources::default();
+    for pod in pods {
+        let is_replicated = pod.owner.as_ref().is_some_and(|owner| {
+            matches!(&*owner.kind, "ReplicaSet" | "ReplicationController" | "StatefulSet")
+        });
+        if is_replicated
+            && pod.is_workload()
+            && pod.deleted.is_none()
+            && pod.needs.priority >= settings.priority_cutoff
+        {
+            requests.add(&pod.needs.requests);
+        }
+    }
+    requests
+}
+
 /// How many nodes bring the load down to `threshold` percent. From zero, `one_node` gives their size.
 fn nodes_for(load: &Load, threshold: u32, one_node: &Resources) -> u32 {
     // ceil(N (u - T) / T) with u = 100 R / A, in integers.

@@ -13,6 +13,7 @@ mod waves;
 
 pub use demand::Demand;
 pub use headroom::Load;
+pub(crate) use headroom::replica_requests;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;

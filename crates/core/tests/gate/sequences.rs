@@ -3,18 +3,21 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
+use proptest::bool::weighted;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::{select, subsequence};
+use proptest::strategy::ValueTree;
 use slipway_core::cluster::Pod;
 use slipway_core::gate::{Action, Identity};
 use slipway_core::time::Timestamp;
 
 use crate::model::{CHECKS, Gate, Model, Sighting, TIERS, Word};
-use crate::property::{check, pick};
+use crate::property::{check, runner};
 use crate::stage::{Fault, Stage, app};
 
 const IMAGES: [Word; 3] = ["shop:1", "shop:2", "shop:3"];
-const SEQUENCES: usize = 500;
+const SEQUENCES: u32 = 500;
 const STEPS: usize = 40;
 
 #[derive(Clone, Debug)]
@@ -36,29 +39,29 @@ enum Step {
     StartAgent,
 }
 
-fn step(rng: &mut StdRng) -> Step {
-    let (tier, image, name) = (pick(rng, &TIERS), pick(rng, &IMAGES), pick(rng, &["first", "second"]));
-    match rng.random_range(0..24) {
-        0..5 => Step::Deploy(tier, image),
-        5..8 => Step::Scale(tier, rng.random_range(0..3)),
-        8..11 => Step::Verdict(Action::Approve, image, pick(rng, &CHECKS)),
-        11..13 => Step::Verdict(pick(rng, Action::ALL), image, pick(rng, &CHECKS)),
-        13..17 => {
-            let checks = CHECKS.into_iter().filter(|_| rng.random_bool(0.6)).collect();
-            let tier = rng.random_bool(0.5).then_some(tier);
-            Step::PutGate(name, Gate { tier, checks, enforces: rng.random_bool(0.8) })
-        }
-        17 => Step::ApplyGateAgain(name),
-        18 => Step::DeleteGate(name),
-        19 => Step::Bypass(rng.random_bool(0.3)),
-        20 => Step::SetInPlace { tier, image, has_webhook: rng.random_bool(0.5) },
-        21 => Step::StopAgent,
-        _ => Step::StartAgent,
-    }
+fn step() -> impl Strategy<Value = Step> {
+    let (tier, image, check) = (|| select(&TIERS), || select(&IMAGES), || select(&CHECKS));
+    let name = || select(&["first", "second"]);
+    let gate = (proptest::option::of(tier()), subsequence(CHECKS.to_vec(), 0..=CHECKS.len()), weighted(0.8))
+        .prop_map(|(tier, checks, enforces)| Gate { tier, checks: checks.into_iter().collect(), enforces });
+    let action = prop_oneof![3 => Just(Action::Approve), 2 => select(Action::ALL)];
+    prop_oneof![
+        5 => (tier(), image()).prop_map(|(tier, image)| Step::Deploy(tier, image)),
+        3 => (tier(), 0..3u32).prop_map(|(tier, replicas)| Step::Scale(tier, replicas)),
+        5 => (action, image(), check()).prop_map(|(action, image, check)| Step::Verdict(action, image, check)),
+        4 => (name(), gate).prop_map(|(name, gate)| Step::PutGate(name, gate)),
+        1 => name().prop_map(Step::ApplyGateAgain),
+        1 => name().prop_map(Step::DeleteGate),
+        1 => weighted(0.3).prop_map(Step::Bypass),
+        1 => (tier(), image(), any::<bool>())
+            .prop_map(|(tier, image, has_webhook)| Step::SetInPlace { tier, image, has_webhook }),
+        1 => Just(Step::StopAgent),
+        2 => Just(Step::StartAgent),
+    ]
 }
 
-fn sequence(rng: &mut StdRng) -> Vec<Step> {
-    (0..STEPS).map(|_| step(rng)).collect()
+fn sequences() -> impl Strategy<Value = Vec<Step>> {
+    vec(step(), STEPS)
 }
 
 struct Play {
@@ -219,15 +222,16 @@ fn play(steps: &[Step], fault: Option<Fault>) -> Result<(), String> {
 
 #[test]
 fn no_sequence_starts_a_pod_that_the_model_holds_or_leaves_one_unnamed() {
-    let sequences = std::env::var("SLIPWAY_GATE_SEQUENCES").map_or(SEQUENCES, |count| count.parse().unwrap());
-    check(sequences, sequence, |steps| assert_eq!(play(steps, None), Ok(())));
+    let count = std::env::var("SLIPWAY_GATE_SEQUENCES").map_or(SEQUENCES, |count| count.parse().unwrap());
+    check(count, sequences(), |steps| assert_eq!(play(steps, None), Ok(())));
 }
 
 #[test]
 fn the_model_catches_each_fault_that_is_put_back() {
     for fault in [Fault::ReleasesWholeRevisions, Fault::ReleasesInALapse, Fault::AdoptsAtRestart] {
-        let mut rng = StdRng::seed_from_u64(1);
-        let caught = (0..SEQUENCES).find_map(|_| play(&sequence(&mut rng), Some(fault)).err());
+        let mut runner = runner(SEQUENCES);
+        let mut sequence = || sequences().new_tree(&mut runner).unwrap().current();
+        let caught = (0..SEQUENCES).find_map(|_| play(&sequence(), Some(fault)).err());
         println!("{fault:?}: {}", caught.unwrap_or_else(|| panic!("{fault:?} went unnoticed")));
     }
 }

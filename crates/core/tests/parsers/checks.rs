@@ -2,14 +2,14 @@
 
 use jiff::civil::date;
 use jiff::{SignedDuration, Timestamp};
-use rand::RngExt;
-use rand::rngs::StdRng;
+use proptest::prelude::*;
+use proptest::sample::select;
 use regex::Regex;
 use serde_json::json;
 use slipway_core::gate::template::{Escape, Values, fill, fill_url, validate, validate_query};
 use slipway_core::spec::{CanarySpec, Condition, GrpcCheck, Hours, WindowCheck};
 
-use crate::property::{check, check_mutants, join, noise, pick};
+use crate::property::{check, check_mutants, joined, noise};
 use crate::{accepted, read};
 
 fn values(version: &str) -> Values<'_> {
@@ -18,16 +18,9 @@ fn values(version: &str) -> Values<'_> {
 
 #[test]
 fn a_condition_compares_as_its_operator_says() {
-    let generate = |rng: &mut StdRng| {
-        let numbers = [0.0, -1.5, 1e-300, f64::MAX, rng.random()];
-        (
-            pick(rng, &["<", "<=", ">", ">=", "=="]),
-            pick(rng, &["", " "]),
-            pick(rng, &numbers),
-            pick(rng, &numbers),
-        )
-    };
-    check(1000, generate, |&(operator, gap, threshold, value)| {
+    let number = || prop_oneof![4 => select(&[0.0, -1.5, 1e-300, f64::MAX]), 1 => 0.0..1.0];
+    let comparisons = (select(&["<", "<=", ">", ">=", "=="]), select(&["", " "]), number(), number());
+    check(1000, comparisons, |&(operator, gap, threshold, value)| {
         let condition: Condition = format!("{gap}{operator}{gap}{threshold:e}").parse().unwrap();
         let sign = ['<', '=', '>'][(value.total_cmp(&threshold) as i8 + 1) as usize];
         assert_eq!(condition.holds(value), operator.contains(sign));
@@ -41,8 +34,7 @@ fn a_condition_compares_as_its_operator_says() {
 
 #[test]
 fn a_value_comes_out_of_a_url_or_a_body_as_it_went_in() {
-    let generate = |rng: &mut StdRng| (join(rng, &["a", "$", r"\\", r"\"], 2), noise(rng, 4));
-    check(1000, generate, |(before, value)| {
+    check(1000, (joined(&["a", "$", r"\\", r"\"], 2), noise(4)), |(before, value)| {
         if let Some(url) = accepted(fill_url("http://h/${version}/?v=${version}", &values(value))) {
             let url = url::Url::parse(&url).unwrap();
             assert_eq!(url.path_segments().unwrap().count(), 2);
@@ -71,11 +63,9 @@ fn a_value_comes_out_of_a_url_or_a_body_as_it_went_in() {
 fn no_value_changes_the_structure_of_an_accepted_query() {
     // PromQL's strings and comments.
     let opaque = Regex::new(r#"(?s)"(\\.|[^"\\])*"|'(\\.|[^'\\])*'|`[^`]*`|#[^\r\n]*"#).unwrap();
-    let generate = |rng: &mut StdRng| {
-        let mut text = || join(rng, &["\"", "\"", "'", "`", "\\", "#", "\n", "\r", "=~", "é", "${1}"], 3);
-        (format!("{}\"{}${{version}}\"", text(), text()), format!("\"{}", noise(rng, 2)))
-    };
-    check(3000, generate, |(query, value)| {
+    let text = || joined(&["\"", "\"", "'", "`", "\\", "#", "\n", "\r", "=~", "é", "${1}"], 3);
+    let queries = (text(), text()).prop_map(|(before, within)| format!("{before}\"{within}${{version}}\""));
+    check(3000, (queries, noise(2).prop_map(|noise| format!("\"{noise}"))), |(query, value)| {
         let outline =
             |value| opaque.replace_all(&fill(query, &values(value), Escape::Query), "_").into_owned();
         assert!(accepted(validate_query(query)).is_none() || outline(value) == outline("v"));
@@ -126,8 +116,7 @@ fn an_accepted_freeze_ends_when_its_author_meant() {
         accepted(read::<WindowCheck>(spec))
             .map(|window| window.freezes[0].period(&window.zone()).unwrap().end)
     };
-    let generate = |rng: &mut StdRng| rng.random_range(1..60_000);
-    check(200, generate, |&days| {
+    check(200, 1..60_000i64, |&days| {
         let day = date(1970, 1, 1) + SignedDuration::from_hours(days * 24);
         let hour = |hour: i64| Some(Timestamp::UNIX_EPOCH + SignedDuration::from_hours(days * 24 + hour));
         for (time, expected) in

@@ -1,13 +1,13 @@
 //! The YAML and JSON reader, and the schema reader on top of it.
 
-use rand::RngExt;
-use rand::rngs::StdRng;
+use proptest::prelude::*;
+use proptest::sample::select;
 use serde_json::{Value as Json, json};
 use slipway_core::document::{MAX_DEPTH, Node, Value, parse, parse_str};
 use slipway_core::schema::infer_json;
 use slipway_core::spec::{Draft, Spec};
 
-use crate::property::{any_json, check, check_mutants, mutate, mutate_json, pick};
+use crate::property::{any_json, check, check_mutants, json_mutant, mutant};
 
 const EXAMPLES: [&str; 2] =
     [include_str!("../../../../examples/quickstart.yaml"), include_str!("../../../../examples/checks.yaml")];
@@ -27,9 +27,9 @@ pub fn to_json(node: &Node) -> Json {
 
 #[test]
 fn json_reads_as_serde_wrote_it_in_any_layout_and_encoding() {
-    let generate =
-        |rng: &mut StdRng| json!([any_json(rng, 4), {rng.random_range('\u{10000}'..=char::MAX): "\u{85}"}]);
-    check(300, generate, |json| {
+    let astral = proptest::char::range('\u{10000}', char::MAX);
+    let documents = (any_json(4), astral).prop_map(|(json, key)| json!([json, {key: "\u{85}"}]));
+    check(300, documents, |json| {
         let (compact, pretty) = (json.to_string(), format!("{json:#}"));
         let escape =
             |unit: u16| if unit < 127 { char::from(unit as u8).into() } else { format!("\\u{unit:04x}") };
@@ -47,14 +47,8 @@ fn json_reads_as_serde_wrote_it_in_any_layout_and_encoding() {
 
 #[test]
 fn nesting_is_refused_exactly_past_the_limit_even_through_an_alias() {
-    let generate = |rng: &mut StdRng| {
-        (
-            pick(rng, &[("[", "]"), ("{a: ", "}")]),
-            rng.random_range(0..40),
-            pick(rng, &[0, 1, 16, 31, 32, 20_000]),
-        )
-    };
-    check(200, generate, |&((open, close), inner, outer)| {
+    let nestings = (select(&[("[", "]"), ("{a: ", "}")]), 0..40usize, select(&[0, 1, 16, 31, 32, 20_000]));
+    check(200, nestings, |&((open, close), inner, outer)| {
         let nest = |depth, core: &str| format!("{}{core}{}", open.repeat(depth), close.repeat(depth));
         assert_eq!(parse_str(&nest(inner + outer, "x")).is_ok(), inner + outer <= MAX_DEPTH);
         let aliased = format!("- &a {}\n- {}", nest(inner, "x"), nest(outer, "*a "));
@@ -88,12 +82,11 @@ fn a_damaged_file_is_refused_with_a_reason_or_means_the_same_once_stored() {
     for escape in [r"\x7f", r"\x85", r"\ufeff", r"\ufffe", r"\uffff"] {
         read(&EXAMPLES[1].replace("year end", &format!("\"{escape}\"")));
     }
-    let generate = |rng: &mut StdRng| {
-        let text = pick(rng, &texts);
+    let damaged = select(texts).prop_flat_map(|text| {
         let json = to_json(&parse_str(text).unwrap()[0]);
-        if rng.random() { mutate(rng, text) } else { mutate_json(rng, json).to_string() }
-    };
-    check(2000, generate, |text| read(text));
+        prop_oneof![mutant(text.to_owned()), json_mutant(json).prop_map(|json| json.to_string())]
+    });
+    check(2000, damaged, |text| read(text));
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Other tools' flags and files.
 
-use rand::RngExt;
-use rand::rngs::StdRng;
+use proptest::prelude::*;
+use proptest::sample::select;
 use serde_json::{Value as Json, json};
 use slipway_core::document::parse_str;
 use slipway_core::import::{Imported, import, parse_discovery, parse_nodes_flag, read_settings};
@@ -9,7 +9,7 @@ use slipway_core::spec::Spec;
 
 use crate::accepted;
 use crate::documents::to_json;
-use crate::property::{check, check_mutants, join, mutate_json, pick};
+use crate::property::{check, check_mutants, joined, json_mutant};
 
 const FOREIGN: &str = r#"
 - kind: Deployment
@@ -36,11 +36,7 @@ fn imported(json: &Json) -> Imported {
 
 #[test]
 fn listed_groups_and_discovery_tags_read_back() {
-    let generate = |rng: &mut StdRng| {
-        let name = join(rng, &["a", ":", "=", "日", " b"], 4);
-        (rng.random_range(0..9u32), rng.random_range(0..9u32), name)
-    };
-    check(500, generate, |(min, max, name)| {
+    check(500, (0..9u32, 0..9u32, joined(&["a", ":", "=", "日", " b"], 4)), |(min, max, name)| {
         let group = accepted(parse_nodes_flag(&format!("{min}:{max}:{name}")));
         let expected = (min <= max && !name.is_empty()).then_some((*min, *max, name));
         assert_eq!(group.as_ref().map(|group| (group.min_size, group.max_size, &group.name)), expected);
@@ -69,25 +65,21 @@ fn flags_mean_the_same_however_a_shell_command_spells_them() {
     };
     let plain = flags.iter().map(|(flag, value)| format!("--{flag}={value}"));
     let expected = objects(plain.chain(["--balance-similar-node-groups=true".into()]).collect());
-    let generate = |rng: &mut StdRng| {
-        flags.iter().fold(
-            "./cluster-autoscaler --balance-similar-node-groups".to_owned(),
-            |line, (flag, value)| {
-                let (gap, sign) = (pick(rng, &[" ", " \\\n  "]), pick(rng, &["=", " "]));
-                let quote = pick(rng, &["", "'", "\""]);
-                format!("{line}{gap}--{flag}{sign}{quote}{value}{quote}")
-            },
-        )
+    let spelt = |(flag, value): (&'static str, &'static str)| {
+        let spellings = (select(&[" ", " \\\n  "]), select(&["=", " "]), select(&["", "'", "\""]));
+        spellings.prop_map(move |(gap, sign, quote)| format!("{gap}--{flag}{sign}{quote}{value}{quote}"))
     };
-    check(100, generate, |line| assert_eq!(objects(json!(["sh", "-c", line])), expected));
+    let lines = flags
+        .map(spelt)
+        .prop_map(|flags| format!("./cluster-autoscaler --balance-similar-node-groups{}", flags.concat()));
+    check(100, lines, |line| assert_eq!(objects(json!(["sh", "-c", line])), expected));
 }
 
 #[test]
 fn damaged_input_gives_valid_objects_and_messages_that_name_the_file() {
     let whole = foreign(FOREIGN);
     assert_eq!(imported(&whole).objects.len(), 6);
-    let generate = |rng: &mut StdRng| mutate_json(rng, whole.clone());
-    check(400, generate, |json| {
+    check(400, json_mutant(whole), |json| {
         let Imported { objects, notes, errors } = imported(json);
         assert!(notes.iter().chain(&errors).all(|message| message.starts_with("file:")));
         for object in objects {

@@ -1,91 +1,121 @@
-//! Runs a property on seeded input. The unit tests of private parsers include this file by its path.
+//! Strategies for damaged input, and a proptest runner with a fixed seed. The unit tests of private parsers
+//! include this file by its path.
 #![allow(dead_code, reason = "each crate uses a part")]
 
-use std::fmt::Debug;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-
-use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 use serde_json::{Value as Json, json};
 
 /// Parted by `|`.
 const AWKWARD: &str = "| |\n|\r|\t|\0|é|日|🚢|\u{feff}|\u{2028}|0|1|f|Z|-|+|.|,|:|/|=|#|\\|\"|'|[|]|{|}|${|*a|&a |<<: |\
     null|NaN|e-400|e400|4294967296|9223372036854775808|999999999999999999999999999999999999999999";
 
-pub fn check<T: Debug>(cases: usize, mut generate: impl FnMut(&mut StdRng) -> T, property: impl Fn(&T)) {
+pub fn runner(cases: u32) -> TestRunner {
     let seed = std::env::var("SLIPWAY_PROPERTY_SEED").map_or(1, |seed| seed.parse().expect("a numeric seed"));
-    let mut rng = StdRng::seed_from_u64(seed);
-    for _ in 0..cases {
-        let input = generate(&mut rng);
-        let held = catch_unwind(AssertUnwindSafe(|| property(&input))).is_ok();
-        assert!(held, "with SLIPWAY_PROPERTY_SEED={seed}, the property fails on {input:?}");
+    TestRunner::new(Config {
+        cases,
+        rng_seed: RngSeed::Fixed(seed),
+        failure_persistence: None,
+        ..Config::default()
+    })
+}
+
+/// Panics with the smallest failing input that proptest finds.
+pub fn check<S: Strategy>(cases: u32, inputs: S, property: impl Fn(&S::Value)) {
+    let result = runner(cases).run(&inputs, |input| {
+        property(&input);
+        Ok(())
+    });
+    if let Err(failure) = result {
+        panic!("{failure}");
     }
 }
 
 /// Tries each sample, then each with a multi-byte character at every position, then random damage.
 pub fn check_mutants(samples: &[&str], property: impl Fn(&str)) {
-    let widened = samples.iter().flat_map(|text| {
-        (0..=text.len()).filter_map(|at| text.split_at_checked(at)).map(|(a, b)| format!("{a}日{b}"))
-    });
-    let mut fixed = samples.iter().map(|text| text.to_string()).chain(widened);
-    let cases = fixed.clone().count() + 1000;
-    let generate = |rng: &mut StdRng| {
-        let sample = pick(rng, samples);
-        fixed.next().unwrap_or_else(|| mutate(rng, sample))
-    };
-    check(cases, generate, |text| property(text));
-}
-
-pub fn pick<T: Clone>(rng: &mut StdRng, items: &[T]) -> T {
-    items[rng.random_range(0..items.len())].clone()
+    for sample in samples {
+        check(1, Just(*sample), |text| property(text));
+        for (before, after) in (0..=sample.len()).filter_map(|at| sample.split_at_checked(at)) {
+            check(1, Just(format!("{before}日{after}")), |text| property(text));
+        }
+    }
+    let samples = Vec::from_iter(samples.iter().map(ToString::to_string));
+    check(1000, select(samples).prop_flat_map(mutant), |text| property(text));
 }
 
 /// Up to `max` of `parts`, joined.
-pub fn join(rng: &mut StdRng, parts: &[&str], max: usize) -> String {
-    (0..rng.random_range(0..=max)).map(|_| pick(rng, parts)).collect()
+pub fn joined(parts: &[&'static str], max: usize) -> BoxedStrategy<String> {
+    vec(select(parts.to_vec()), 0..=max).prop_map(|parts| parts.concat()).boxed()
 }
 
-pub fn noise(rng: &mut StdRng, max: usize) -> String {
-    join(rng, &Vec::from_iter(AWKWARD.split('|')), max)
+pub fn noise(max: usize) -> BoxedStrategy<String> {
+    joined(&Vec::from_iter(AWKWARD.split('|')), max)
 }
 
-pub fn mutate(rng: &mut StdRng, text: &str) -> String {
-    let mut chars: Vec<char> = text.chars().collect();
-    for _ in 0..rng.random_range(1..=2) {
-        let start = rng.random_range(0..=chars.len());
-        let end = chars.len().min(start + pick(rng, &[0, 0, 1, 1, 3, 40]));
-        chars.splice(start..end, noise(rng, 2).chars());
-    }
-    String::from_iter(chars)
+/// Numbers of every length are about as likely.
+pub fn any_width() -> impl Strategy<Value = u64> {
+    (any::<u64>(), 0..64).prop_map(|(number, shift)| number >> shift)
 }
 
-pub fn any_json(rng: &mut StdRng, depth: usize) -> Json {
-    let width = 0..rng.random_range(0..4);
-    match rng.random_range(0..if depth == 0 { 3 } else { 5 }) {
-        0 => pick(rng, &[json!(null), json!(true), json!(0), json!(-1), json!(0.5), json!(1e300)]),
-        1 => (rng.random::<i64>() >> rng.random_range(0..64)).into(),
-        2 => noise(rng, 3).into(),
-        3 => width.map(|_| any_json(rng, depth - 1)).collect(),
-        _ => width.map(|_| (noise(rng, 2), any_json(rng, depth - 1))).collect(),
-    }
-}
-
-/// `json` with one value, most often a leaf, damaged or replaced.
-pub fn mutate_json(rng: &mut StdRng, mut json: Json) -> Json {
-    fn damage(rng: &mut StdRng, json: &mut Json) {
-        let mut children: Vec<&mut Json> = match json {
-            Json::Array(items) => items.iter_mut().collect(),
-            Json::Object(fields) => fields.values_mut().collect(),
-            Json::String(text) if rng.random_bool(0.6) => return *text = mutate(rng, text),
-            _ => Vec::new(),
-        };
-        if children.is_empty() || rng.random_bool(0.1) {
-            *json = any_json(rng, 2);
-        } else {
-            let at = rng.random_range(0..children.len());
-            damage(rng, children[at]);
+/// `text` with one or two stretches replaced by noise.
+pub fn mutant(text: String) -> BoxedStrategy<String> {
+    let edits = vec((any::<Index>(), select(&[0, 0, 1, 1, 3, 40]), noise(2)), 1..=2);
+    let apply = move |edits: Vec<(Index, usize, String)>| {
+        let mut chars: Vec<char> = text.chars().collect();
+        for (start, length, noise) in edits {
+            let start = start.index(chars.len() + 1);
+            chars.splice(start..chars.len().min(start + length), noise.chars());
         }
+        String::from_iter(chars)
+    };
+    edits.prop_map(apply).boxed()
+}
+
+pub fn any_json(depth: u32) -> BoxedStrategy<Json> {
+    let leaf = prop_oneof![
+        select(vec![json!(null), json!(true), json!(0), json!(-1), json!(0.5), json!(1e300)]),
+        (any::<i64>(), 0..64).prop_map(|(number, shift)| json!(number >> shift)),
+        noise(3).prop_map(Json::from),
+    ];
+    let branch = |inner: BoxedStrategy<Json>| {
+        prop_oneof![
+            vec(inner.clone(), 0..4).prop_map(Json::from_iter),
+            vec((noise(2), inner), 0..4).prop_map(Json::from_iter),
+        ]
+    };
+    leaf.prop_recursive(depth, 16, 3, branch).boxed()
+}
+
+/// Each value in `json`, with its JSON pointer.
+fn places(json: &Json, pointer: &str) -> Vec<(String, Json)> {
+    let mut found = vec![(pointer.to_owned(), json.clone())];
+    for (index, item) in json.as_array().into_iter().flatten().enumerate() {
+        found.extend(places(item, &format!("{pointer}/{index}")));
     }
-    damage(rng, &mut json);
-    json
+    for (key, value) in json.as_object().into_iter().flatten() {
+        found.extend(places(value, &format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1"))));
+    }
+    found
+}
+
+/// `json` with one value damaged or replaced.
+pub fn json_mutant(json: Json) -> BoxedStrategy<Json> {
+    let damage = |(pointer, value): (String, Json)| {
+        let replacement = match value {
+            Json::String(text) => {
+                prop_oneof![3 => mutant(text).prop_map(Json::from), 2 => any_json(2)].boxed()
+            }
+            _ => any_json(2),
+        };
+        (Just(pointer), replacement)
+    };
+    let damages = select(places(&json, "")).prop_flat_map(damage);
+    let apply = move |(pointer, replacement): (String, Json)| {
+        let mut json = json.clone();
+        *json.pointer_mut(&pointer).expect("the pointer was found in it") = replacement;
+        json
+    };
+    damages.prop_map(apply).boxed()
 }

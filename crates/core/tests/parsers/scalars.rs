@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use rand::RngExt;
-use rand::rngs::StdRng;
+use proptest::prelude::*;
+use proptest::sample::select;
 use regex::Regex;
 use serde_json::json;
 use slipway_core::cluster::Node;
@@ -15,7 +15,7 @@ use slipway_core::taint::{Taint, TaintEffect};
 use slipway_core::time::parse_duration;
 use slipway_core::trace::Context;
 
-use crate::property::{check, check_mutants, pick};
+use crate::property::{any_width, check, check_mutants};
 use crate::{accepted, read};
 
 fn whole(pattern: &str) -> Regex {
@@ -29,13 +29,13 @@ fn a_quantity_is_its_exact_amount_rounded_up_however_many_zeros_pad_it() {
     let binary = [("Ki", 10), ("Mi", 20), ("Gi", 30), ("Ti", 40), ("Pi", 50), ("Ei", 60)];
     let mut nanos = decimal.map(|(suffix, tens)| (suffix, 10u128.pow(tens))).to_vec();
     nanos.extend(binary.map(|(suffix, twos)| (suffix, 1_000_000_000 << twos)));
-    let generate = |rng: &mut StdRng| {
-        let (micros, (suffix, nanos)) = (rng.random::<u32>() >> rng.random_range(0..32), pick(rng, &nanos));
-        let zeros = "0".repeat(rng.random_range(0..50));
+    let parts = (any::<u32>(), 0..32u32, select(nanos), 0..50usize);
+    let quantities = parts.prop_map(|(micros, shift, (suffix, nanos), zeros)| {
+        let (micros, zeros) = (micros >> shift, "0".repeat(zeros));
         let text = format!("{zeros}{}.{:06}{zeros}{suffix}", micros / 1_000_000, micros % 1_000_000);
         (text, (u128::from(micros) * nanos).div_ceil(10u128.pow(12)))
-    };
-    check(2000, generate, |(text, millis)| {
+    });
+    check(2000, quantities, |(text, millis)| {
         let quantity: Quantity = text.parse().unwrap();
         let expected = [*millis, millis.div_ceil(1000)].map(|amount| amount.min(1 << 52) as i64);
         assert_eq!([quantity.millis(), quantity.units()], expected);
@@ -50,9 +50,8 @@ fn a_quantity_is_its_exact_amount_rounded_up_however_many_zeros_pad_it() {
 
 #[test]
 fn an_integer_is_read_exactly_or_refused() {
-    let generate =
-        |rng: &mut StdRng| (rng.random::<i64>() >> rng.random_range(24..64), rng.random_range(0..400));
-    check(1000, generate, |&(n, places)| {
+    let integers = (any::<i64>(), 24..64u32).prop_map(|(number, shift)| number >> shift);
+    check(1000, (integers, 0..400usize), |&(n, places)| {
         let zeros = "0".repeat(places);
         for text in [format!("{n}"), format!("{n}.0{zeros}"), format!("{n}.{zeros}e0")] {
             assert_eq!(accepted(read(json!(text))), i32::try_from(n).ok(), "{text}");
@@ -67,14 +66,20 @@ fn an_integer_is_read_exactly_or_refused() {
 
 #[test]
 fn a_duration_is_the_sum_of_its_parts() {
-    let generate = |rng: &mut StdRng| {
-        let parts = [("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)].map(|(unit, millis)| {
-            let count = rng.random_range(0..100_000u64) >> rng.random_range(0..17);
-            if rng.random() { (format!("{count}{unit}"), count * millis) } else { Default::default() }
-        });
-        parts.into_iter().fold((String::new(), 0), |(text, sum), part| (text + &part.0, sum + part.1))
-    };
-    check(2000, generate, |(text, millis)| {
+    let count = || proptest::option::of((0..100_000u64, 0..17u32).prop_map(|(count, shift)| count >> shift));
+    let durations = [count(), count(), count(), count()].prop_map(|counts| {
+        let (mut text, mut sum) = (String::new(), 0);
+        for (count, (unit, millis)) in
+            counts.into_iter().zip([("h", 3_600_000), ("m", 60_000), ("s", 1000), ("ms", 1)])
+        {
+            if let Some(count) = count {
+                text += &format!("{count}{unit}");
+                sum += count * millis;
+            }
+        }
+        (text, sum)
+    });
+    check(2000, durations, |(text, millis)| {
         let valid = !text.is_empty() && *millis <= 3650 * 86_400_000;
         assert_eq!(accepted(parse_duration(text)), valid.then(|| Duration::from_millis(*millis)));
     });
@@ -118,12 +123,11 @@ fn names_selectors_and_taints_follow_the_patterns_of_kubernetes() {
 
 #[test]
 fn a_trace_context_reads_back_and_follows_the_w3c_grammar() {
-    let generate = |rng: &mut StdRng| Context {
-        trace: (rng.random::<u128>() >> rng.random_range(0..128)).max(1),
-        span: (rng.random::<u64>() >> rng.random_range(0..64)).max(1),
-        sampled: rng.random(),
-    };
-    check(500, generate, |context| assert_eq!(Context::parse(&context.to_string()), Some(*context)));
+    let contexts =
+        (any::<u128>(), 0..128u32, any_width(), any::<bool>()).prop_map(|(trace, shift, span, sampled)| {
+            Context { trace: u128::max(trace >> shift, 1), span: span.max(1), sampled }
+        });
+    check(500, contexts, |context| assert_eq!(Context::parse(&context.to_string()), Some(*context)));
     let ids = "[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}";
     let grammar = whole(&format!("00-{ids}|(0[1-9a-f]|[1-9a-e][0-9a-f]|f[0-9a-e])-{ids}(?s:-.*)?"));
     let samples = [("00", ""), ("00", "-more"), ("ff", ""), ("01", "-more")]

@@ -334,3 +334,12 @@ fn a_size_is_not_set_below_one_whose_reply_was_lost_until_aws_would_show_it() {
     rig.world.now = wake;
     assert_eq!(resizes(rig.step())[0].to, 2);
 }
+
+#[test]
+fn a_pause_calls_off_a_drain_that_the_index_does_not_show_yet() {
+    let (mut rig, nodes) = Rig::new(1, "", "scaleDown: {unneededTime: 0s}");
+    assert_eq!(drained(&rig.step()), nodes);
+    let pauses = Pauses { all: true, ..Pauses::default() };
+    let round = rig.world.judge(|judge| rig.engine.step(Snapshot::new(judge, &pauses, true)));
+    assert!(round.effects.iter().any(|effect| matches!(effect, Effect::CallOff { .. })));
+}

@@ -247,7 +247,7 @@ fn headroom_keeps_room_for_the_replicas_that_a_retired_node_will_give_back() {
 }
 
 #[test]
-fn headroom_keeps_room_for_the_replicas_of_an_instance_that_aws_has_ended_while_its_node_may_still_go() {
+fn headroom_keeps_room_for_the_replicas_of_an_instance_that_aws_has_just_ended() {
     let (mut world, nodes) = group_of::<3>(HEADROOM);
     for (node, cpu) in nodes.iter().zip([3600, 1200, 1200]) {
         world.pods("work", 1, needs(cpu, 1), Some(node));
@@ -257,6 +257,25 @@ fn headroom_keeps_room_for_the_replicas_of_an_instance_that_aws_has_ended_while_
     group.instances.remove(0);
     group.desired = 2;
     assert!(world.plan().1.retirements.is_empty());
-    world.pass(600);
-    assert_eq!(world.plan().1.retirements.len(), 1, "it was only detached");
+    world.pass(300);
+    assert_eq!(world.plan().1.retirements.len(), 1, "they have not come back");
+}
+
+#[test]
+fn an_instance_that_has_yet_to_register_does_not_make_up_the_minimum() {
+    let (mut world, [node]) = group_of("minSize: 1, scaleDown: {unneededTime: 0s}");
+    let booting = world.launch("main", "a");
+    world.cluster.nodes.remove(booting.as_str());
+    assert_eq!(world.plan().1.stays[node.as_str()], Stay::MinSize);
+}
+
+#[test]
+fn an_instance_that_aws_launched_by_itself_and_that_never_registers_is_removed_and_backs_the_group_off() {
+    let (mut world, [_]) = group_of("");
+    let replacement = world.launch("main", "a");
+    world.cluster.nodes.remove(replacement.as_str());
+    assert!(world.plan().1.strays.is_empty());
+    world.pass(900);
+    assert_eq!(world.plan().1.strays, [("main".to_owned(), replacement.clone())]);
+    assert!(world.fleet().groups[0].no_growth.as_ref().unwrap().to_string().contains(&replacement));
 }

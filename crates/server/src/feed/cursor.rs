@@ -19,7 +19,7 @@ pub fn decode(cursor: &str) -> Option<Position> {
 
 #[cfg(test)]
 mod tests {
-    use rand::RngExt;
+    use proptest::prelude::*;
 
     use super::*;
     use crate::property::{check, check_mutants};
@@ -35,12 +35,13 @@ mod tests {
     #[test]
     fn any_position_reads_back_and_so_does_whatever_a_damaged_cursor_gives() {
         let times = Timestamp::MIN.as_microsecond()..=Timestamp::MAX.as_microsecond();
-        let generate = |rng: &mut rand::rngs::StdRng| {
-            let time = Timestamp::from_microsecond(rng.random_range(times.clone())).unwrap();
-            Position { revision: rng.random(), mark: rng.random(), time }
-        };
+        let positions = (any::<i64>(), any::<i64>(), times).prop_map(|(revision, mark, time)| Position {
+            revision,
+            mark,
+            time: Timestamp::from_microsecond(time).unwrap(),
+        });
         let reads_back = |position: &Position| assert_eq!(decode(&encode(*position)), Some(*position));
-        check(1000, generate, reads_back);
+        check(1000, positions, reads_back);
         check_mutants(&["MSA3IC0zIDU", "1 7 -3 5"], |text| {
             decode(text).iter().chain(&decode(&BASE64.encode(text))).for_each(reads_back);
             assert!(text.contains("1 ") || decode(&BASE64.encode(text)).is_none());

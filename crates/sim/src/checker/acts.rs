@@ -1,0 +1,197 @@
+//! The rules that hold throughout a run, checked at each entry of the journal.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::time::Duration;
+
+use slipway_core::cluster::{Name, Node, Phase, Pod};
+use slipway_core::config::Config;
+use slipway_core::spec::NodeGroupSpec;
+use slipway_core::time::{Timestamp, elapsed, show};
+
+use super::{Rule, Verdict, Violation};
+use crate::agent::STALE_AFTER;
+use crate::fault::Outage;
+use crate::journal::{Actor, Cause, Entry};
+use crate::world::World;
+use crate::world::aws::State;
+use crate::world::kube::api::Change;
+use crate::world::machines::node_name;
+
+/// A call that was on its way when a pause began, or a view went stale, may land this much later.
+const IN_FLIGHT: Duration = Duration::from_secs(2);
+/// A purchase may be for pods that waited this long ago, since watches and saves can be slow.
+const DEMAND_WINDOW: Duration = Duration::from_secs(10 * 60);
+
+pub struct Checker {
+    config: Config,
+    /// How much of the journal has been read.
+    read: usize,
+    waiting: BTreeSet<Name>,
+    /// Since when each number of pods has waited, oldest first.
+    backlog: VecDeque<(Timestamp, usize)>,
+}
+
+fn is_protected(pod: &Pod) -> bool {
+    pod.annotation("cluster-autoscaler.kubernetes.io/safe-to-evict") == Some("false")
+}
+
+impl Checker {
+    pub fn new(config: Config) -> Checker {
+        Checker { config, read: 0, waiting: BTreeSet::new(), backlog: VecDeque::new() }
+    }
+
+    /// Judges what has happened since the last call.
+    pub fn check(&mut self, world: &World, changes: &[Change]) -> Result<(), Violation> {
+        self.note_backlog(changes, world.env.now);
+        for (at, entry) in &world.env.journal.0[self.read..] {
+            self.read += 1;
+            self.judge(entry, world).map_err(|(rule, what)| Violation { at: *at, rule, what })?;
+        }
+        Ok(())
+    }
+
+    fn note_backlog(&mut self, changes: &[Change], now: Timestamp) {
+        for change in changes {
+            match change {
+                Change::Pod { new: Some(pod), .. } if pod.unschedulable => {
+                    self.waiting.insert(pod.uid.clone())
+                }
+                Change::Pod { old: Some(pod), .. } => self.waiting.remove(&pod.uid),
+                Change::Pod { .. }
+                | Change::Node { .. }
+                | Change::Controller { .. }
+                | Change::Budget { .. } => false,
+            };
+        }
+        if self.backlog.back().is_none_or(|(_, count)| *count != self.waiting.len()) {
+            self.backlog.push_back((now, self.waiting.len()));
+        }
+        while self.backlog.get(1).is_some_and(|(since, _)| elapsed(*since, now) > DEMAND_WINDOW) {
+            self.backlog.pop_front();
+        }
+    }
+
+    fn spec(&self, pool: &str) -> &NodeGroupSpec {
+        &self.config.node_groups[pool].spec
+    }
+
+    fn judge(&self, entry: &Entry, world: &World) -> Verdict {
+        match entry {
+            Entry::Resized { pool, from, to, by: Actor::Slipway } => {
+                require_no_pause(world)?;
+                if to > from { self.judge_growth(pool, *from, *to, world) } else { Ok(()) }
+            }
+            Entry::Terminating { pool, instance, cause: Cause::Call { by: Actor::Slipway, decrement } } => {
+                require_no_pause(world)?;
+                require_fresh_view(world)?;
+                self.judge_victim(pool, instance, world)?;
+                // An instance with no Node never made up the minimum.
+                let had_node = world.api.node(&node_name(instance)).is_some();
+                if *decrement && had_node { self.judge_decrement(pool, world) } else { Ok(()) }
+            }
+            Entry::Terminating { pool, instance, cause: Cause::ScaleIn(Actor::Slipway) } => {
+                self.judge_victim(pool, instance, world)
+            }
+            Entry::Evicted { pod, by: Actor::Slipway } if is_protected(pod) => {
+                Err((Rule::ProtectionHolds, format!("{} is evicted", pod.name)))
+            }
+            Entry::Evicted { by: Actor::Slipway, .. } => {
+                require_no_pause(world).and(require_fresh_view(world))
+            }
+            Entry::NodeDeleted(node) => require_no_instance(node, world),
+            Entry::Decided(decision) if decision.reason.trim().is_empty() => Err((
+                Rule::EveryDecisionHasAReason,
+                format!("{} of {} has none", decision.action, decision.subject),
+            )),
+            Entry::Breach(what) => Err((Rule::EngineKeepsItsContract, what.clone())),
+            _ => Ok(()),
+        }
+    }
+
+    fn judge_growth(&self, pool: &str, from: u32, to: u32, world: &World) -> Verdict {
+        let spec = self.spec(pool);
+        if to > spec.max_size {
+            return Err((
+                Rule::SizesHold,
+                format!("{pool} is set to {to}, above its maxSize of {}", spec.max_size),
+            ));
+        }
+        let running = world.aws.groups()[pool].live().count() as u32;
+        let most_waiting = self.backlog.iter().map(|(_, count)| *count).max().unwrap_or(0);
+        let is_for_pods = spec.headroom.is_none() && to > spec.min_size;
+        if is_for_pods
+            && to.saturating_sub(from.max(running)) as usize > most_waiting + spec.min_size as usize
+        {
+            let what =
+                format!("{pool} goes from {from} to {to}, though at most {most_waiting} pods have waited");
+            return Err((Rule::NoNodeIsBoughtTwice, what));
+        }
+        Ok(())
+    }
+
+    fn judge_decrement(&self, pool: &str, world: &World) -> Verdict {
+        // An operator may put an instance on standby while a drain is under way.
+        let group = &world.aws.groups()[pool];
+        let on_standby = group.instances.iter().filter(|instance| instance.state == State::Standby).count();
+        let (desired, min_size) = (group.desired + on_standby as u32, self.spec(pool).min_size);
+        if desired < min_size {
+            return Err((
+                Rule::SizesHold,
+                format!("{pool} is down to {desired}, below its minSize of {min_size}"),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Pods may go with a node that is long dead, and unprotected ones at a headroom policy's deadline.
+    fn judge_victim(&self, pool: &str, instance: &str, world: &World) -> Verdict {
+        let (name, now) = (node_name(instance), world.env.now);
+        let Some(host) = world.api.hosts().get(&name) else { return Ok(()) };
+        let unready_time = self.config.settings().scale_down.unready_time;
+        if !host.node.ready && elapsed(host.node.ready_changed, now) >= unready_time {
+            return Ok(());
+        }
+        let deadline = self.spec(pool).headroom.as_ref().map(|policy| policy.hard_delete_grace_period);
+        let is_past_deadline =
+            retired_for(&host.node, now).zip(deadline).is_some_and(|(age, most)| age >= most);
+        for pod in host.workloads() {
+            let is_undrained = pod.phase != Phase::Finished && pod.deleted.is_none_or(|end| now < end);
+            if is_undrained && (is_protected(pod) || !is_past_deadline) {
+                return Err((Rule::NoPodIsKilled, format!("{instance} is terminated under {}", pod.name)));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn retired_for(node: &Node, now: Timestamp) -> Option<Duration> {
+    let stamp = node.taint("slipway.dev/retiring")?.value().parse().ok()?;
+    Some(elapsed(Timestamp::from_second(stamp).ok()?, now))
+}
+
+fn require_no_pause(world: &World) -> Verdict {
+    match world.env.outages.age(&Outage::Paused, world.env.now) {
+        Some(age) if age > IN_FLIGHT => {
+            Err((Rule::PauseHolds, format!("it acts {} into a pause", show(age))))
+        }
+        Some(_) | None => Ok(()),
+    }
+}
+
+fn require_fresh_view(world: &World) -> Verdict {
+    let silence = world.env.outages.longest_silence(world.env.now);
+    if silence > STALE_AFTER + IN_FLIGHT {
+        return Err((Rule::NoActOnStaleView, format!("it acts with a watch silent for {}", show(silence))));
+    }
+    Ok(())
+}
+
+fn require_no_instance(node: &Node, world: &World) -> Verdict {
+    let mut instances = world.aws.groups().values().flat_map(|group| &group.instances);
+    if instances
+        .any(|instance| node.instance.as_ref() == Some(&instance.id) && instance.state != State::Terminating)
+    {
+        return Err((Rule::NoPodIsKilled, format!("{} is deleted while its instance runs", node.name)));
+    }
+    Ok(())
+}

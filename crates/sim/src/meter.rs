@@ -1,0 +1,198 @@
+//! What a run costs, what it must have cost at least, and what it does to the pods.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::ops::Range;
+use std::time::Duration;
+
+use microlp::{ComparisonOp, OptimizationDirection, Problem};
+use serde::Serialize;
+use slipway_core::cluster::{CPU, GPU, MEMORY, Name, Phase, Pod, Resources};
+use slipway_core::time::{Timestamp, after, elapsed};
+
+use crate::journal::{Actor, Entry, START};
+use crate::scenario::Scenario;
+use crate::world::World;
+use crate::world::kube::api::{Change, is_daemon};
+
+/// The bound is solved for the demand of this long, taken together.
+const WINDOW: Duration = Duration::from_secs(60);
+
+/// Cores, GiB and GPUs.
+type Amounts = [f64; 3];
+
+fn amounts(resources: &Resources) -> Amounts {
+    [
+        resources.get(CPU) as f64 / 1000.0,
+        resources.get(MEMORY) as f64 / f64::from(1 << 30),
+        resources.get(GPU) as f64,
+    ]
+}
+
+/// What a node of one pool has left for workloads, and its price.
+struct Supply {
+    room: Amounts,
+    price: f64,
+}
+
+/// The least that these amounts can cost if pods and nodes may be cut at will.
+fn least_cost(supplies: &[Supply], demand: Amounts) -> f64 {
+    let mut problem = Problem::new(OptimizationDirection::Minimize);
+    let nodes: Vec<_> =
+        supplies.iter().map(|supply| problem.add_var(supply.price, (0.0, f64::INFINITY))).collect();
+    for (resource, needed) in demand.into_iter().enumerate().filter(|(_, needed)| *needed > 0.0) {
+        let room = nodes.iter().zip(supplies).map(|(nodes, supply)| (*nodes, supply.room[resource]));
+        problem.add_constraint(room, ComparisonOp::Ge, needed);
+    }
+    let outcome = problem.solve().expect("pods that run fit the pools");
+    outcome.into_solution().expect("no limit was set").objective()
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Figures {
+    /// In USD, as is the bound.
+    pub bill: f64,
+    pub lower_bound: f64,
+    pub peak_nodes: usize,
+    pub pods: usize,
+    /// From a pod's creation until it is bound, or deleted unbound.
+    pub mean_wait_seconds: f64,
+    pub p99_wait_seconds: f64,
+    pub longest_wait_seconds: f64,
+    pub pods_never_bound: usize,
+    pub evictions: usize,
+}
+
+impl fmt::Display for Figures {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "  bill       {:.2} USD", self.bill)?;
+        if self.lower_bound > 0.0 {
+            let excess = 100.0 * (self.bill / self.lower_bound - 1.0);
+            write!(f, ", {excess:.1}% over the lower bound of {:.2}", self.lower_bound)?;
+        }
+        writeln!(f, "\n  nodes      {} at the peak", self.peak_nodes)?;
+        writeln!(f, "  pods       {}, of which {} were never bound", self.pods, self.pods_never_bound)?;
+        let (mean, p99, longest) = (self.mean_wait_seconds, self.p99_wait_seconds, self.longest_wait_seconds);
+        writeln!(f, "  waiting    mean {mean:.1} s, p99 {p99:.0} s, longest {longest:.0} s")?;
+        writeln!(f, "  evictions  {}", self.evictions)
+    }
+}
+
+pub struct Meter {
+    period: Range<Timestamp>,
+    supplies: Vec<Supply>,
+    figures: Figures,
+    last: Timestamp,
+    price_per_hour: f64,
+    /// Of the workloads that are on a node.
+    requested: Resources,
+    /// Those amounts times hours, since `window_began`.
+    used: Amounts,
+    window_began: Timestamp,
+    waits: Vec<Duration>,
+    unbound: BTreeSet<(Timestamp, Name)>,
+}
+
+fn takes_room(pod: &Pod) -> bool {
+    pod.node.is_some() && pod.deleted.is_none() && pod.phase != Phase::Finished && !is_daemon(pod)
+}
+
+impl Meter {
+    pub fn new(scenario: &Scenario, world: &World) -> Meter {
+        let mut supplies = Vec::new();
+        for pool in &scenario.pools {
+            let host = world.new_host(pool, pool.zones[0]);
+            let mut room = host.node.allocatable.clone();
+            room.subtract(&host.requested);
+            supplies.push(Supply { room: amounts(&room), price: pool.machine.price });
+        }
+        Meter {
+            period: after(START, scenario.warm_up)..after(START, scenario.length),
+            supplies,
+            figures: Figures::default(),
+            last: START,
+            price_per_hour: 0.0,
+            requested: Resources::default(),
+            used: Amounts::default(),
+            window_began: START,
+            waits: Vec::new(),
+            unbound: BTreeSet::new(),
+        }
+    }
+
+    pub fn observe(&mut self, world: &World, changes: &[Change]) {
+        let now = world.env.now;
+        self.accrue(now);
+        let groups = world.aws.groups().values();
+        self.price_per_hour = groups.map(|group| group.pool.machine.price * group.running() as f64).sum();
+        if self.period.contains(&now) {
+            self.figures.peak_nodes = self.figures.peak_nodes.max(world.api.hosts().len());
+        }
+        for change in changes {
+            if let Change::Pod { old, new } = change {
+                self.pod_changed(old.as_deref(), new.as_deref(), now);
+            }
+        }
+    }
+
+    fn accrue(&mut self, now: Timestamp) {
+        let hours =
+            elapsed(self.last.max(self.period.start), now.min(self.period.end)).as_secs_f64() / 3600.0;
+        self.last = now;
+        self.figures.bill += self.price_per_hour * hours;
+        for (used, requested) in self.used.iter_mut().zip(amounts(&self.requested)) {
+            *used += requested * hours;
+        }
+        if elapsed(self.window_began, now) >= WINDOW {
+            self.close_window();
+        }
+    }
+
+    fn close_window(&mut self) {
+        self.figures.lower_bound += least_cost(&self.supplies, std::mem::take(&mut self.used));
+        self.window_began = self.last;
+    }
+
+    fn pod_changed(&mut self, old: Option<&Pod>, new: Option<&Pod>, now: Timestamp) {
+        if let Some(pod) = old.filter(|pod| takes_room(pod)) {
+            self.requested.subtract(&pod.needs.requests);
+        }
+        if let Some(pod) = new.filter(|pod| takes_room(pod)) {
+            self.requested.add(&pod.needs.requests);
+        }
+        match (old, new) {
+            (None, Some(pod)) if pod.node.is_none() && self.period.contains(&now) => {
+                self.unbound.insert((pod.created, pod.uid.clone()));
+            }
+            (Some(pod), new) if new.is_none_or(|pod| pod.node.is_some()) => {
+                if self.unbound.remove(&(pod.created, pod.uid.clone())) {
+                    self.waits.push(elapsed(pod.created, now));
+                    self.figures.pods_never_bound += usize::from(new.is_none());
+                }
+            }
+            _ => {}
+        }
+    }
+
+    pub fn finish(mut self, world: &World) -> Figures {
+        self.close_window();
+        self.waits.extend(self.unbound.iter().map(|(created, _)| elapsed(*created, self.last)));
+        self.waits.sort_unstable();
+        let seconds = |at: usize| self.waits.get(at).map_or(0.0, Duration::as_secs_f64);
+        let pods = self.waits.len();
+        let evictions = world.env.journal.0.iter().filter(|(at, entry)| {
+            matches!(entry, Entry::Evicted { pod, by: Actor::Slipway } if !is_daemon(pod))
+                && self.period.contains(at)
+        });
+        Figures {
+            pods,
+            mean_wait_seconds: self.waits.iter().sum::<Duration>().as_secs_f64() / pods.max(1) as f64,
+            p99_wait_seconds: seconds(pods * 99 / 100),
+            longest_wait_seconds: seconds(pods.saturating_sub(1)),
+            pods_never_bound: self.figures.pods_never_bound + self.unbound.len(),
+            evictions: evictions.count(),
+            ..self.figures
+        }
+    }
+}

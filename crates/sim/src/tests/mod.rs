@@ -1,0 +1,6 @@
+#![allow(clippy::unwrap_used)]
+
+mod commands;
+mod runs;
+mod traces;
+mod world;

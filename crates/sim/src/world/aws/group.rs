@@ -1,0 +1,348 @@
+//! One Auto Scaling group: it launches and terminates until it has its desired capacity.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rand::RngExt;
+use slipway_core::cloud::{CloudError, LaunchFailure, ScalingGroup};
+use slipway_core::time::{Timestamp, after, elapsed};
+
+use super::describe::{History, LONGEST_LAG, describe};
+use super::{Ec2, Power};
+use crate::agenda::Agenda;
+use crate::fault::Outage;
+use crate::journal::{Actor, Cause, Entry};
+use crate::scenario::Pool;
+use crate::world::env::Env;
+
+/// How long an instance that replaces another is in service before that one is terminated.
+const WARM_UP: Duration = Duration::from_secs(180);
+/// No client can have seen a launch that is newer than this.
+const UNSEEN: Duration = LONGEST_LAG.saturating_add(Duration::from_secs(1));
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Pending,
+    InService,
+    Standby,
+    Terminating,
+}
+
+#[derive(Clone, Debug)]
+pub struct Instance {
+    pub id: String,
+    pub zone: &'static str,
+    pub state: State,
+    /// Of the launch template.
+    pub version: u32,
+    is_on: bool,
+}
+
+enum Event {
+    Reconcile,
+    EnterService(String),
+    LeaveStandby(String),
+    ShutDown(String),
+    Forget(String),
+    EndSwap,
+}
+
+/// AWS has launched an instance ahead of terminating another.
+struct Swap {
+    old: String,
+    new: String,
+    cause: Cause,
+    began: Timestamp,
+}
+
+pub struct Group {
+    pub pool: Arc<Pool>,
+    pub max: u32,
+    pub desired: u32,
+    pub version: u32,
+    /// Oldest first.
+    pub instances: Vec<Instance>,
+    /// What is to blame if it finds itself above its size.
+    scale_in: Cause,
+    is_refreshing: bool,
+    swap: Option<Swap>,
+    /// The zones in which a launch has just failed.
+    avoided_zones: Vec<&'static str>,
+    last_failure: Option<LaunchFailure>,
+    events: Agenda<Event>,
+    history: History,
+}
+
+impl Group {
+    pub fn new(pool: Pool, now: Timestamp) -> Group {
+        let mut group = Group {
+            // Users give AWS a looser bound than Slipway, which must keep to its own.
+            max: pool.max_size * 2,
+            pool: Arc::new(pool),
+            desired: 0,
+            version: 1,
+            instances: Vec::new(),
+            scale_in: Cause::ScaleIn(Actor::Operator),
+            is_refreshing: false,
+            swap: None,
+            avoided_zones: Vec::new(),
+            last_failure: None,
+            events: Agenda::default(),
+            history: History::default(),
+        };
+        group.history.add(describe(&group), now);
+        group
+    }
+
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.events.next_due()
+    }
+
+    pub fn instance(&self, id: &str) -> Option<&Instance> {
+        self.instances.iter().find(|instance| instance.id == id)
+    }
+
+    /// The instances that count towards the desired capacity.
+    pub fn live(&self) -> impl Iterator<Item = &Instance> {
+        self.instances.iter().filter(|instance| matches!(instance.state, State::Pending | State::InService))
+    }
+
+    /// How many instances are being paid for.
+    pub fn running(&self) -> usize {
+        self.instances.iter().filter(|instance| instance.is_on).count()
+    }
+
+    /// Protection begins when an instance enters service.
+    pub fn is_protected(&self, instance: &Instance) -> bool {
+        self.pool.has_scale_in_protection && instance.state != State::Pending
+    }
+
+    pub fn read(&self, env: &mut Env) -> Option<ScalingGroup> {
+        let lag = match env.has(&Outage::AwsReadsLag) {
+            true => env.random.random_range(Duration::ZERO..LONGEST_LAG),
+            false => Duration::ZERO,
+        };
+        self.history.read(lag, env.now)
+    }
+
+    /// AWS gives an activity's time to the second.
+    pub fn failure_since(&self, since: Timestamp) -> Option<LaunchFailure> {
+        self.last_failure.clone().filter(|failure| failure.at.as_second() >= since.as_second())
+    }
+
+    fn changed(&mut self, env: &mut Env) {
+        self.history.add(describe(self), env.now);
+        self.events.add(env.in_seconds(2..=6), Event::Reconcile);
+    }
+
+    pub fn set_desired(&mut self, to: u32, by: Actor, env: &mut Env) -> Result<(), CloudError> {
+        if to > self.max {
+            return Err(CloudError::Refused(format!("{to} is above the group's maximum of {}", self.max)));
+        }
+        env.log(Entry::Resized { pool: self.pool.name.clone(), from: self.desired, to, by });
+        if to < self.desired {
+            self.scale_in = Cause::ScaleIn(by);
+        }
+        self.desired = to;
+        self.changed(env);
+        Ok(())
+    }
+
+    /// A second call for the same instance decrements again.
+    pub fn terminate(
+        &mut self,
+        id: &str,
+        decrement: bool,
+        by: Actor,
+        env: &mut Env,
+    ) -> Result<(), CloudError> {
+        if decrement {
+            let refusal = || CloudError::Refused("that would take the group below its minimum".into());
+            self.desired = self.desired.checked_sub(1).ok_or_else(refusal)?;
+            // AWS has no way to make the call conditional on what the caller read.
+            let unseen = self.swap.as_ref().filter(|swap| elapsed(swap.began, env.now) < UNSEEN);
+            self.scale_in = unseen.map_or(Cause::ScaleIn(by), |swap| swap.cause);
+        }
+        self.end(id, Cause::Call { by, decrement }, env);
+        self.changed(env);
+        Ok(())
+    }
+
+    pub fn find_unhealthy(&mut self, id: &str, env: &mut Env) {
+        self.end(id, Cause::Unhealthy, env);
+        self.changed(env);
+    }
+
+    /// With a decrement, so that nothing is launched in its place.
+    pub fn enter_standby(&mut self, id: &str, length: Duration, env: &mut Env) {
+        if self.desired > 0 && self.change_state(id, State::InService, State::Standby) {
+            self.desired -= 1;
+            self.scale_in = Cause::ScaleIn(Actor::Operator);
+            self.events.add(after(env.now, length), Event::LeaveStandby(id.to_owned()));
+            self.changed(env);
+        }
+    }
+
+    pub fn use_new_template(&mut self, env: &mut Env) {
+        self.version += 1;
+        self.changed(env);
+    }
+
+    /// Replaces the instances one at a time, protected ones too, launching before it terminates.
+    pub fn refresh(&mut self, env: &mut Env) {
+        self.is_refreshing = true;
+        self.use_new_template(env);
+    }
+
+    pub fn run(&mut self, ec2: &mut Ec2, env: &mut Env) {
+        while let Some(event) = self.events.take_due(env.now) {
+            match event {
+                Event::Reconcile => self.reconcile(ec2, env),
+                Event::EnterService(id) => {
+                    self.change_state(&id, State::Pending, State::InService);
+                    self.changed(env);
+                }
+                Event::LeaveStandby(id) => {
+                    if self.change_state(&id, State::Standby, State::InService) {
+                        self.desired += 1;
+                        env.note(format!("{id} leaves standby"));
+                        self.changed(env);
+                    }
+                }
+                Event::ShutDown(id) => {
+                    for instance in self.instances.iter_mut().filter(|instance| instance.id == id) {
+                        instance.is_on = false;
+                    }
+                    ec2.switches.push(Power::Off { instance: id.clone() });
+                    self.events.add(env.in_seconds(10..=40), Event::Forget(id));
+                }
+                Event::Forget(id) => {
+                    self.instances.retain(|instance| instance.id != id);
+                    self.changed(env);
+                }
+                Event::EndSwap => self.end_swap(env),
+            }
+        }
+    }
+
+    fn change_state(&mut self, id: &str, from: State, to: State) -> bool {
+        let found = self.instances.iter_mut().find(|instance| instance.id == id && instance.state == from);
+        let Some(instance) = found else { return false };
+        instance.state = to;
+        true
+    }
+
+    fn end(&mut self, id: &str, cause: Cause, env: &mut Env) {
+        let Some(instance) = self.instances.iter_mut().find(|instance| instance.id == id) else { return };
+        env.log(Entry::Terminating { pool: self.pool.name.clone(), instance: id.to_owned(), cause });
+        if instance.state != State::Terminating {
+            instance.state = State::Terminating;
+            let hook = if cause == Cause::Unhealthy { Duration::ZERO } else { self.pool.termination_hook };
+            self.events.add(after(env.in_seconds(1..=3), hook), Event::ShutDown(id.to_owned()));
+        }
+    }
+
+    fn is_live(&self, id: &str) -> bool {
+        self.live().any(|instance| instance.id == id)
+    }
+
+    /// The live instances, not counting one that a swap is about to end.
+    fn capacity(&self) -> u32 {
+        let is_swapping =
+            self.swap.as_ref().is_some_and(|swap| self.is_live(&swap.old) && self.is_live(&swap.new));
+        self.live().count() as u32 - u32::from(is_swapping)
+    }
+
+    fn zone_size(&self, zone: &str) -> usize {
+        self.live().filter(|instance| instance.zone == zone).count()
+    }
+
+    fn reconcile(&mut self, ec2: &mut Ec2, env: &mut Env) {
+        let before = env.journal.0.len();
+        while self.capacity() < self.desired && self.launch(ec2, env).is_some() {}
+        while self.capacity() > self.desired {
+            let Some(victim) = self.victim() else { break };
+            self.end(&victim, self.scale_in, env);
+        }
+        if self.capacity() == self.desired && self.swap.is_none() {
+            self.avoided_zones.clear();
+            self.begin_swap(ec2, env);
+        }
+        if env.journal.0.len() > before {
+            self.history.add(describe(self), env.now);
+        }
+    }
+
+    /// The default termination policy: the fullest zone, then the oldest template, then the oldest instance.
+    fn victim(&self) -> Option<String> {
+        let unprotected = self.live().filter(|instance| !self.is_protected(instance));
+        let victim =
+            unprotected.min_by_key(|instance| (Reverse(self.zone_size(instance.zone)), instance.version));
+        victim.map(|instance| instance.id.clone())
+    }
+
+    /// Into the emptiest zone. After a failure there, a later try goes to another.
+    fn launch(&mut self, ec2: &mut Ec2, env: &mut Env) -> Option<String> {
+        let open = self.pool.zones.iter().filter(|zone| !self.avoided_zones.contains(zone));
+        let zone = *open.min_by_key(|zone| self.zone_size(zone))?;
+        if env.has(&Outage::StockOut(self.pool.name.clone(), zone)) {
+            self.fail_to_launch(zone, env);
+            return None;
+        }
+        ec2.launched += 1;
+        let id = format!("i-{:05}", ec2.launched);
+        ec2.switches.push(Power::On { pool: self.pool.clone(), instance: id.clone(), zone });
+        env.log(Entry::Launched { pool: self.pool.name.clone(), instance: id.clone(), zone });
+        self.events.add(env.in_seconds(5..=30), Event::EnterService(id.clone()));
+        let (state, version) = (State::Pending, self.version);
+        self.instances.push(Instance { id: id.clone(), zone, state, version, is_on: true });
+        Some(id)
+    }
+
+    fn fail_to_launch(&mut self, zone: &'static str, env: &mut Env) {
+        let message = format!("there is not enough {} capacity in {zone}", self.pool.machine.name);
+        env.note(format!("{} fails to launch: {message}", self.pool.name));
+        self.last_failure = Some(LaunchFailure { at: env.now, message });
+        self.avoided_zones.push(zone);
+        if self.avoided_zones.len() < self.pool.zones.len() {
+            self.events.add(env.in_seconds(5..=20), Event::Reconcile);
+        } else {
+            self.avoided_zones.clear();
+            self.events.add(env.in_seconds(50..=70), Event::Reconcile);
+        }
+    }
+
+    fn begin_swap(&mut self, ec2: &mut Ec2, env: &mut Env) {
+        let outdated = self.live().find(|instance| instance.version != self.version);
+        let outdated = outdated.map(|instance| instance.id.clone());
+        self.is_refreshing &= outdated.is_some();
+        let (old, cause) = match self.is_refreshing {
+            true => (outdated, Cause::Refresh),
+            false => (self.unbalancing_instance(), Cause::Rebalance),
+        };
+        let Some(old) = old else { return };
+        let Some(new) = self.launch(ec2, env) else { return };
+        env.note(format!("{old} will make way for {new}, {cause}"));
+        self.swap = Some(Swap { old, new, cause, began: env.now });
+        self.events.add(after(env.now, WARM_UP), Event::EndSwap);
+    }
+
+    /// An instance of a zone that has at least two more than another.
+    fn unbalancing_instance(&self) -> Option<String> {
+        if !self.pool.rebalances_zones {
+            return None;
+        }
+        let fewest = self.pool.zones.iter().map(|zone| self.zone_size(zone)).min()?;
+        let victim = self.victim()?;
+        (self.zone_size(self.instance(&victim)?.zone) > fewest + 1).then_some(victim)
+    }
+
+    fn end_swap(&mut self, env: &mut Env) {
+        let Some(Swap { old, new, cause, .. }) = self.swap.take() else { return };
+        if self.is_live(&old) && self.is_live(&new) {
+            self.end(&old, cause, env);
+        }
+        self.changed(env);
+    }
+}

@@ -1,0 +1,85 @@
+//! EC2 Auto Scaling, as AWS documents it.
+
+mod describe;
+mod group;
+pub mod managed_update;
+
+pub use group::{Group, State};
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use slipway_core::cloud::CloudError;
+use slipway_core::time::Timestamp;
+
+use super::env::Env;
+use crate::agenda::earliest;
+use crate::journal::Actor;
+use crate::scenario::Pool;
+
+/// A machine starts or stops.
+pub enum Power {
+    On { pool: Arc<Pool>, instance: String, zone: &'static str },
+    Off { instance: String },
+}
+
+/// What all groups share.
+#[derive(Default)]
+pub struct Ec2 {
+    launched: u32,
+    switches: Vec<Power>,
+}
+
+pub struct Aws {
+    groups: BTreeMap<String, Group>,
+    ec2: Ec2,
+}
+
+impl Aws {
+    pub fn new(pools: &[Pool], now: Timestamp) -> Aws {
+        let groups = pools.iter().map(|pool| (pool.name.clone(), Group::new(pool.clone(), now)));
+        Aws { groups: groups.collect(), ec2: Ec2::default() }
+    }
+
+    pub fn groups(&self) -> &BTreeMap<String, Group> {
+        &self.groups
+    }
+
+    pub fn group_mut(&mut self, name: &str) -> Option<&mut Group> {
+        self.groups.get_mut(name)
+    }
+
+    pub fn group_of(&mut self, instance: &str) -> Option<&mut Group> {
+        self.groups.values_mut().find(|group| group.instance(instance).is_some())
+    }
+
+    pub fn next_due(&self) -> Option<Timestamp> {
+        earliest(self.groups.values().map(Group::next_due))
+    }
+
+    /// Returns the machines that start or stop.
+    pub fn run(&mut self, env: &mut Env) -> Vec<Power> {
+        for group in self.groups.values_mut() {
+            group.run(&mut self.ec2, env);
+        }
+        std::mem::take(&mut self.ec2.switches)
+    }
+
+    pub fn set_desired(&mut self, name: &str, to: u32, by: Actor, env: &mut Env) -> Result<(), CloudError> {
+        let group =
+            self.group_mut(name).ok_or_else(|| CloudError::Refused("there is no such group".into()))?;
+        group.set_desired(to, by, env)
+    }
+
+    pub fn terminate(
+        &mut self,
+        id: &str,
+        decrement: bool,
+        by: Actor,
+        env: &mut Env,
+    ) -> Result<(), CloudError> {
+        let group =
+            self.group_of(id).ok_or_else(|| CloudError::Refused("there is no such instance".into()))?;
+        group.terminate(id, decrement, by, env)
+    }
+}
