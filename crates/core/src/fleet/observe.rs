@@ -286,9 +286,12 @@ impl Observation<'_> {
             memory.requests.remove(0);
         }
         memory.undone.retain(|at| elapsed(*at, self.now) < RIVALRY);
-        memory
-            .zone_misses
-            .retain(|_, (_, at)| !wake.reached(after(*at, self.settings.max_backoff), self.now));
+        // AWS launches into the emptiest zone, so to try for another again would buy in vain.
+        let size = |zone: &String| self.group.live().filter(|instance| instance.zone == *zone).count();
+        memory.zone_misses.retain(|zone, (_, at)| {
+            self.group.zones.iter().any(|other| size(other) < size(zone))
+                || !wake.reached(after(*at, self.settings.max_backoff), self.now)
+        });
         if missing == 0 {
             (memory.short_since, memory.failing) = (None, false);
             let missed: std::collections::BTreeSet<_> = memory.planned_zones.drain(..).collect();

@@ -493,3 +493,17 @@ fn a_declared_label_that_comes_late_is_learned_late() {
     world.node(&node).labels.insert("team".into(), "a".into());
     assert_eq!(world.growth(), "main:1");
 }
+
+#[test]
+fn a_zone_that_aws_passed_over_is_not_tried_again_while_another_is_emptier() {
+    let mut world = World::default();
+    world.group("main", 4, 16, "").zones = vec!["a".into(), "b".into()];
+    world.launch("main", "a");
+    world.fleet();
+    let now = world.now;
+    world.memory.get_mut("main").unwrap().zone_misses.insert("a".into(), (2, now));
+    world.pass(7200);
+    assert!(!world.fleet().groups[0].launches_in("a"));
+    world.launch("main", "b");
+    assert!(world.fleet().groups[0].launches_in("a"));
+}
