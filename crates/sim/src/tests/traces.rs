@@ -38,6 +38,7 @@ fn a_file_as_a_spreadsheet_saves_it_reads_like_a_clean_one() {
         CLEAN.replace(',', " , ").to_uppercase(),
         CLEAN.replace("2000", "2000.0").replace('\n', ",,\n,,,\n"),
         format!("Pods of March\n\n{CLEAN}"),
+        format!("{CLEAN}Total,10000,34096,2,260,5900\n"),
     ];
     for bytes in texts.iter().map(String::as_bytes).chain([utf16.as_slice()]) {
         assert_eq!(read(bytes), read(CLEAN.as_bytes()), "{}", String::from_utf8_lossy(bytes));

@@ -93,6 +93,12 @@ fn row(record: &StringRecord, positions: [usize; 5]) -> Result<Row, String> {
     Ok(row)
 }
 
+/// Whether a cell marks the row in which a spreadsheet has summed the others.
+fn is_total(cell: &str) -> bool {
+    let word = cell.trim_end_matches(':');
+    ["total", "totals", "grand total", "sum"].iter().any(|mark| word.eq_ignore_ascii_case(mark))
+}
+
 fn rows(file: impl Read) -> Result<Vec<Row>, Error> {
     let mut bytes = Vec::new();
     if file.take(MAX_BYTES + 1).read_to_end(&mut bytes)? as u64 > MAX_BYTES {
@@ -115,7 +121,7 @@ fn rows(file: impl Read) -> Result<Vec<Row>, Error> {
     for record in reader.records() {
         let record = record?;
         let line = skipped as u64 + record.position().map_or(0, csv::Position::line);
-        if record.iter().all(str::is_empty) {
+        if record.iter().all(str::is_empty) || record.iter().any(is_total) {
             continue;
         }
         if record.iter().skip(header.len()).any(|field| !field.is_empty()) {
