@@ -13,8 +13,9 @@ const MAX_PASSES: usize = 40;
 /// No further pass starts after this many item evaluations. It counts work and not time, so that
 /// the same input always gives the same plan.
 const WORK_LIMIT: usize = 2_000_000;
-/// A pass that is still going at this many finishes with fillings that each take one look at every item.
+/// A pass that is still going at this many finishes by choosing from a shortlist of the most valuable items.
 const HURRY_AT: usize = 2 * WORK_LIMIT;
+const SHORTLIST: usize = 32;
 /// With this few classes, each is tried as the first item of a bin.
 const FEW_CLASSES: usize = 16;
 
@@ -197,10 +198,11 @@ impl Packer<'_> {
         let space = &self.kinds[kind].space;
         let (mut free, mut bin) = (space.clone(), Bin { kind, ..Bin::default() });
         let mut next = Some(first);
-        let is_hurried = self.work > HURRY_AT;
-        if is_hurried {
-            // The most valuable is last.
-            open.sort_by(|&a, &b| self.values[a].total_cmp(&self.values[b]));
+        // The items that are not on the shortlist yet. The most valuable is last.
+        let mut reserve = Vec::new();
+        if self.work > HURRY_AT {
+            reserve = std::mem::take(&mut open);
+            reserve.sort_by(|&a, &b| self.values[a].total_cmp(&self.values[b]));
         }
         while let Some(item) = next {
             let at = bin.items.iter().position(|(placed, _)| *placed == item).unwrap_or_else(|| {
@@ -214,19 +216,19 @@ impl Packer<'_> {
             let fits = |other: usize| {
                 self.items[other].size.iter().zip(&free).all(|(size, free)| *size == 0 || size <= free)
             };
-            if is_hurried {
-                if used_up && let Some(at) = open.iter().rposition(|other| *other == item) {
-                    open.remove(at);
-                }
-                if !clashes.is_empty() {
-                    open.retain(|other| !clashes.contains(other));
-                }
-                // What does not fit now never will.
-                while open.pop_if(|other| !fits(*other)).is_some() {}
-                next = open.last().copied();
-                continue;
+            let is_allowed = |other: &usize| !((*other == item && used_up) || clashes.contains(other));
+            open.retain(|other| is_allowed(other) && fits(*other));
+            if !clashes.is_empty() || (used_up && item == first) {
+                reserve.retain(is_allowed);
             }
-            open.retain(|&other| !(other == item && used_up) && fits(other) && !clashes.contains(&other));
+            while open.len() < SHORTLIST
+                && let Some(other) = reserve.pop()
+            {
+                // What does not fit now never will.
+                if fits(other) {
+                    open.push(other);
+                }
+            }
             self.work += open.len();
             let worth = |other: usize| {
                 let shares = self.items[other]
@@ -267,6 +269,27 @@ impl Packer<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_hurried_pass_still_pairs_items_that_need_cpu_with_those_that_need_memory() {
+        let sizes = [[250, 512], [500, 4096], [2000, 2048], [1000, 6144], [3000, 3072], [1500, 14336]];
+        let item = |n: i64| {
+            let [cpu, memory] = sizes[n as usize % sizes.len()];
+            let size = vec![cpu * (50 + n * 7 % 60) / 100, memory * (50 + n * 13 % 59) / 100];
+            Item { size, count: 20, allowed: vec![true], clashes: vec![] }
+        };
+        let items: Vec<Item> = (0..200).map(item).collect();
+        let kinds =
+            [BinKind { group: 0, space: vec![32_000, 128_000], price: 1.0, priority: 0, footprint: [1, 1] }];
+        let bins_after = |work: usize| {
+            let values = items.iter().map(|item| (item.size[0] * 4).max(item.size[1]) as f64).collect();
+            let mut packer = Packer { items: &items, kinds: &kinds, expanders: &[], values, work };
+            let bins = packer.pass(Quota { by_group: vec![9999], nodes: 9999, footprint: [i64::MAX; 2] });
+            bins.iter().map(|bin| bin.copies).sum::<u32>()
+        };
+        let (at_leisure, hurried) = (bins_after(0), bins_after(HURRY_AT + 1));
+        assert!(hurried * 100 <= at_leisure * 103, "{hurried} bins, against {at_leisure}");
+    }
 
     #[test]
     fn a_first_pass_over_very_many_sizes_keeps_to_its_limit_and_still_packs_tightly() {
