@@ -145,6 +145,33 @@ groups:
           description: "`slipway get runs` shows whether they share one."
   - name: slipway-autoscaler
     rules:
+      - alert: SlipwayPodStuck
+        expr: max by (job, pod_namespace, pod_name) (slipway_autoscaler_pod_stuck and on (job, instance) slipway_agent_leader == 1) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pod_namespace }}/{{ $labels.pod_name }} has waited over a minute with no node coming"
+          description: "`slipway explain pod {{ $labels.pod_name }} -n {{ $labels.pod_namespace }}` says why."
+      - alert: SlipwayGroupCannotGrow
+        expr: max by (job, group) (slipway_autoscaler_group_condition{condition="cannot_grow"} and on (job, instance) slipway_agent_leader == 1) > 0
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The group {{ $labels.group }} is backing off, or cannot grow for another reason"
+          description: "`slipway status` says why."
+      - alert: SlipwayGroupShortOfNodes
+        expr: max by (job, group) (slipway_autoscaler_group_condition{condition="short_of_ready_nodes"} and on (job, instance) slipway_agent_leader == 1) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The group {{ $labels.group }} has instances that are not ready nodes"
+          description: "`slipway get nodes {{ $labels.group }}` lists them."
+      - alert: SlipwayGroupAtMaximum
+        expr: max by (job, group) (slipway_autoscaler_group_condition{condition="at_maximum"} and on (job, instance) slipway_agent_leader == 1) > 0
+        for: 15m
+        labels: {severity: info}
+        annotations:
+          summary: "The group {{ $labels.group }} is at its maximum size"
+          description: "Its next pod will get no node. Raise maxSize, or the Auto Scaling group's maximum."
       - alert: SlipwayGroupBackingOff
         expr: sum by (job) (increase(slipway_agent_decisions_total{action="BackOff"}[30m])) > 1
         labels: {severity: warning}

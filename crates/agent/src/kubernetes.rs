@@ -237,8 +237,11 @@ impl Kube {
             let NodeEdit { add_taint, remove_taints, labels, annotations } = edit(&live)?;
             let mut taints = parts.taints.clone();
             taints.retain(|taint| !remove_taints.iter().any(|key| taint["key"] == *key));
-            taints
-                .extend(add_taint.filter(|taint| live.taint(&taint.key).is_none()).map(|taint| json!(taint)));
+            if let Some(new) = add_taint
+                && taints.iter().all(|taint| taint["key"] != new.key)
+            {
+                taints.push(json!(new));
+            }
             if taints == parts.taints && labels.is_empty() && annotations.is_empty() {
                 return Ok(true);
             }

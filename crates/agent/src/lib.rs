@@ -1,6 +1,7 @@
 //! What the three agents share: a compact index of the cluster, the link to the server with the
 //! last config kept in the cluster, leader election, reports and Events.
 
+pub mod answers;
 pub mod bypass;
 mod cache;
 mod custom_owners;

@@ -49,6 +49,13 @@ impl Request {
         self.replies.try_send(Up::Reply(pb::Reply { id: self.id, ..reply })).ok();
     }
 
+    /// The node that it asks about, if that is what it does.
+    pub fn explained_node(&self) -> Option<&pb::ExplainNode> {
+        let Some(pb::agent_request::Request::Question(asked)) = &self.body else { return None };
+        let Some(pb::question::Question::ExplainNode(node)) = &asked.question else { return None };
+        Some(node)
+    }
+
     pub fn decline(self) {
         self.reply(Err(Status::unimplemented("this agent does not answer that")));
     }

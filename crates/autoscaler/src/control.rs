@@ -112,7 +112,7 @@ async fn batch(changes: &mut watch::Receiver<u64>, mut waiting: u64, window: Dur
 impl Control<'_> {
     fn step(&mut self, pauses: &Pauses, request: Option<Request>) -> anyhow::Result<Rest> {
         let (began, is_fresh) = (Instant::now(), self.agent.has_fresh_view());
-        let round = self.agent.view(|view| {
+        let mut round = self.agent.view(|view| {
             let snapshot = Snapshot::new(&view.judge, pauses, is_fresh);
             let mut round = self.engine.step(snapshot);
             status::report(self.agent, view, &self.engine, &round);
@@ -122,8 +122,8 @@ impl Control<'_> {
             round
         });
         let planning = began.elapsed();
-        self.executor.start(round.effects)?;
-        self.metrics.observe(&round.plans.fleet, planning, began - self.last_step);
+        self.executor.start(std::mem::take(&mut round.effects))?;
+        self.metrics.observe_round(&round, planning, began - self.last_step);
         self.last_step = began;
         Ok(Rest {
             wake: round.wake,

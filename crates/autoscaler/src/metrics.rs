@@ -9,12 +9,17 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
-use slipway_core::fleet::{Fleet, Stage};
+use slipway_core::autoscale::{MAX_NAMED_PODS, Round, missing_nodes};
+use slipway_core::fleet::{Fleet, Group, HandsOff, Stage};
+use slipway_core::time::{Timestamp, Wake};
 
 #[derive(Clone)]
 pub struct Metrics {
     nodes: Family<[(&'static str, String); 2], Gauge>,
     node_hours: Family<[(&'static str, String); 1], Counter<f64, AtomicU64>>,
+    group_condition: Family<[(&'static str, String); 2], Gauge>,
+    pod_stuck: Family<[(&'static str, String); 2], Gauge>,
+    stuck_pods: Gauge,
     decision_seconds: Histogram,
     /// Those that `node_hours` has a series for.
     groups: Arc<Mutex<BTreeSet<String>>>,
@@ -25,6 +30,9 @@ impl Metrics {
         let metrics = Metrics {
             nodes: Family::default(),
             node_hours: Family::default(),
+            group_condition: Family::default(),
+            pod_stuck: Family::default(),
+            stuck_pods: Gauge::default(),
             decision_seconds: Histogram::new(exponential_buckets(0.001, 3.0, 9)),
             groups: Arc::default(),
         };
@@ -35,6 +43,21 @@ impl Metrics {
             metrics.node_hours.clone(),
         );
         registry.register(
+            "autoscaler_group_condition",
+            "1 while a group is in that condition",
+            metrics.group_condition.clone(),
+        );
+        registry.register(
+            "autoscaler_pod_stuck",
+            "1 for each of the pods that have waited longest with no node coming",
+            metrics.pod_stuck.clone(),
+        );
+        registry.register(
+            "autoscaler_stuck_pods",
+            "Pods that have waited over a minute with no node coming",
+            metrics.stuck_pods.clone(),
+        );
+        registry.register(
             "autoscaler_decision_seconds",
             "The time that one survey and plan takes",
             metrics.decision_seconds.clone(),
@@ -42,7 +65,13 @@ impl Metrics {
         metrics
     }
 
+    pub(crate) fn observe_round(&self, round: &Round, planning: Duration, since_last_plan: Duration) {
+        self.observe_stuck_pods(round);
+        self.observe(&round.plans.fleet, planning, since_last_plan);
+    }
+
     pub fn observe(&self, fleet: &Fleet, planning: Duration, since_last_plan: Duration) {
+        self.group_condition.clear();
         self.decision_seconds.observe(planning.as_secs_f64());
         self.nodes.clear();
         let groups: BTreeSet<String> = fleet.groups.iter().map(|group| group.name.clone()).collect();
@@ -51,6 +80,10 @@ impl Metrics {
             self.node_hours.remove(&[("group", gone.clone())]);
         }
         for group in &fleet.groups {
+            for (condition, holds) in conditions(group) {
+                let labels = [("group", group.name.clone()), ("condition", condition.to_owned())];
+                self.group_condition.get_or_create(&labels).set(holds.into());
+            }
             self.node_hours
                 .get_or_create(&[("group", group.name.clone())])
                 .inc_by(group.members.len() as f64 * since_last_plan.as_secs_f64() / 3600.0);
@@ -63,4 +96,24 @@ impl Metrics {
             }
         }
     }
+
+    fn observe_stuck_pods(&self, round: &Round) {
+        self.stuck_pods.set(round.stuck.len().try_into().unwrap_or(i64::MAX));
+        self.pod_stuck.clear();
+        for stuck in round.stuck.iter().take(MAX_NAMED_PODS) {
+            // Prometheus gives `namespace` and `pod` to the agent's own pod.
+            let labels =
+                [("pod_namespace", stuck.pod.namespace.to_string()), ("pod_name", stuck.pod.name.clone())];
+            self.pod_stuck.get_or_create(&labels).set(1);
+        }
+    }
+}
+
+fn conditions(group: &Group) -> [(&'static str, bool); 3] {
+    let is_paused = group.hands_off == Some(HandsOff::Paused);
+    [
+        ("at_maximum", group.is_at_maximum() && group.spec.min_size < group.spec.max_size),
+        ("cannot_grow", group.no_growth.is_some() && !is_paused),
+        ("short_of_ready_nodes", !missing_nodes(group, Timestamp::now(), &mut Wake::default()).is_empty()),
+    ]
 }

@@ -2,10 +2,15 @@
 
 use std::sync::Arc;
 
+use slipway_agent::answers::{encode, refuse};
 use slipway_agent::{Agent, Request, View};
-use slipway_api::pb::{self, Finding, agent_request, question::Question};
-use slipway_core::autoscale::{Answer, Engine, Preview, Refusal, Round, Snapshot, explain_pod};
-use slipway_core::cloud::Cloud;
+use slipway_api::convert::timestamp;
+use slipway_api::pb::{self, agent_request, question::Question};
+use slipway_core::autoscale::{
+    Answer, Engine, NodeSummary, Preview, Round, Snapshot, explain_pod, list_nodes,
+};
+use slipway_core::cloud::{Cloud, Market};
+use slipway_core::cluster::{CPU, MEMORY};
 use slipway_core::config::Config;
 use slipway_core::fleet::Pauses;
 use slipway_core::gate::Judge;
@@ -25,11 +30,18 @@ pub fn answer(
         Some(agent_request::Request::Drain(drain)) => engine
             .request_drain(&drain.node, &request.author, drain.dry_run, round, &view.judge)
             .map_err(refuse),
+        Some(agent_request::Request::Forget(forget)) => {
+            engine.forget(&forget.group, &request.author, round, view.now).map_err(refuse)
+        }
         Some(agent_request::Request::Question(question)) => match &question.question {
             Some(Question::ExplainNode(node)) => {
                 engine.explain_node(&node.name, &round.plans, &view.judge).map_err(refuse)
             }
             Some(Question::ExplainPod(named)) => view.pod(named).map(|pod| explain_pod(pod, &round.plans)),
+            Some(Question::ListNodes(_)) => {
+                let nodes = list_nodes(&round.plans, view.judge.cluster).into_iter().map(encode_node);
+                return request.reply(Ok(pb::Answer { nodes: nodes.collect(), ..Default::default() }));
+            }
             Some(Question::Plan(plan)) => match proposed(view, &plan.resources) {
                 Ok(config) => {
                     let (preview, pauses) = (engine.preview(&round.plans), pauses.clone());
@@ -47,20 +59,23 @@ pub fn answer(
     request.reply(answer.map(encode));
 }
 
-fn encode(answer: Answer) -> pb::Answer {
-    let findings = answer.findings.iter().map(|(subject, text)| Finding::new(subject.to_string(), text));
-    pb::Answer {
-        state: answer.state.to_owned(),
-        summary: answer.summary,
-        findings: findings.collect(),
-        ..Default::default()
-    }
-}
-
-fn refuse(refusal: Refusal) -> Status {
-    match refusal {
-        Refusal::NoSuchNode(_) => Status::not_found(refusal.to_string()),
-        _ => Status::failed_precondition(refusal.to_string()),
+fn encode_node(node: NodeSummary) -> pb::NodeSummary {
+    let share = |resource| node.requested.get(resource) as f64 / node.allocatable.get(resource).max(1) as f64;
+    pb::NodeSummary {
+        utilization: share(CPU).max(share(MEMORY)),
+        name: node.name,
+        instance: node.instance,
+        group: node.group,
+        instance_type: node.instance_type,
+        zone: node.zone,
+        market: node.market.map_or("", Market::as_str).to_owned(),
+        price_per_hour: node.price_per_hour.map(|price| (price * 1e4).round() / 1e4),
+        requested: node.requested.show().into_iter().collect(),
+        allocatable: node.allocatable.show().into_iter().collect(),
+        created_at: timestamp(node.created),
+        canaries: node.canaries.into_iter().collect(),
+        state: node.state.to_owned(),
+        reason: node.reason,
     }
 }
 

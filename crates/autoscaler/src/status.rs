@@ -45,7 +45,8 @@ fn status(group: &Group) -> pb::NodeGroupStatus {
         Some(why) => why.to_string(),
         None if starting > 0 => "growing".into(),
         None if draining > 0 => "shrinking".into(),
-        None if group.room() == 0 => "at its maximum size".into(),
+        None if group.memory.rollout_until.is_some() => "being updated by AWS".into(),
+        None if group.is_at_maximum() => "at its maximum size".into(),
         None => "steady".into(),
     };
     pb::NodeGroupStatus {

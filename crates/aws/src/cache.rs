@@ -47,7 +47,7 @@ impl Signs {
 struct Entry {
     signs: Signs,
     resolution: Resolution,
-    /// It stands in for an answer that could not be had, so it does not wait for its turn.
+    /// It stands in for an answer that could not be had, or will soon change, so it does not wait for its turn.
     is_makeshift: bool,
     read_at: Instant,
     wanted_at: Instant,
@@ -102,7 +102,7 @@ impl Cache {
         let (resolution, is_makeshift) = match (found, last) {
             (Ok(resolved), _) => {
                 signs.newest_version = signs.newest_version.max(resolved.versions.iter().copied().max());
-                let is_makeshift = resolved.lacks_eks;
+                let is_makeshift = resolved.lacks_eks || resolved.launch.is_updating;
                 (Ok(resolved), is_makeshift)
             }
             (Err(error), Some(last)) if last.resolution.is_ok() => {

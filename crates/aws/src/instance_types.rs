@@ -98,15 +98,18 @@ fn convert(info: &ec2::InstanceTypeInfo) -> InstanceType {
             Some("Habana") => "habana.ai/gaudi",
             _ => GPU,
         };
-        *accelerators.entry(resource.to_owned()).or_default() += i64::from(gpu.count().unwrap_or(0));
+        // A type with a fraction of a GPU has a count of zero, and its node offers one.
+        *accelerators.entry(resource.to_owned()).or_default() += i64::from(gpu.count().unwrap_or(0).max(1));
     }
-    let neurons = info
-        .neuron_info()
-        .iter()
-        .flat_map(|info| info.neuron_devices())
-        .map(|device| i64::from(device.count().unwrap_or(0)))
-        .sum();
+    let (mut neurons, mut neuron_cores) = (0, 0);
+    for device in info.neuron_info().iter().flat_map(|info| info.neuron_devices()) {
+        let count = i64::from(device.count().unwrap_or(0));
+        neurons += count;
+        neuron_cores += count * i64::from(device.core_info().and_then(|cores| cores.count()).unwrap_or(0));
+    }
     accelerators.insert("aws.amazon.com/neuron".to_owned(), neurons);
+    let mut devices = BTreeMap::from([("aws.amazon.com/neuroncore".to_owned(), neuron_cores)]);
+    devices.retain(|_, count| *count > 0);
     accelerators.retain(|_, count| *count > 0);
 
     let network = info.network_info();
@@ -135,6 +138,8 @@ fn convert(info: &ec2::InstanceTypeInfo) -> InstanceType {
         vcpus: info.v_cpu_info().and_then(|cpus| cpus.default_v_cpus()).unwrap_or(0).into(),
         memory_mib: info.memory_info().and_then(|memory| memory.size_in_mib()).unwrap_or(0),
         accelerators,
+        devices,
+        enabled_vcpus: None,
         architecture: if is_arm { "arm64" } else { "amd64" }.to_owned(),
         network_interfaces: interfaces.unwrap_or(0).into(),
         addresses_per_interface: network

@@ -4,13 +4,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use aws_sdk_autoscaling::types::{AutoScalingGroup, LaunchTemplateSpecification};
-use aws_sdk_ec2::types::ResponseLaunchTemplateData;
+use aws_sdk_ec2::types::{MarketType, ResponseLaunchTemplateData};
 use parking_lot::Mutex;
-use slipway_core::cloud::{CloudError, Launch};
+use slipway_core::cloud::{CloudError, InstanceType, Launch, Market};
+use slipway_core::cluster::EFA;
 use slipway_core::text::digest;
 
 use crate::cache::{Cache, Signs};
 use crate::failure;
+use crate::images::{Disks, Family, Images};
 use crate::instance_types::{Catalogue, requirements_request};
 use crate::managed::ManagedGroups;
 
@@ -35,6 +37,7 @@ pub struct Resolver {
     ec2: aws_sdk_ec2::Client,
     managed: ManagedGroups,
     catalogue: Catalogue,
+    images: Images,
     region: String,
     cache: Mutex<Cache>,
     /// Two updates at once would each look up the same groups, and double the rate of calls.
@@ -44,24 +47,73 @@ pub struct Resolver {
 /// What is gathered on the way to a [`Launch`].
 #[derive(Default)]
 struct Draft {
-    /// Each instance type's name, with its weight if it has one.
-    types: Vec<(String, Option<u32>)>,
-    disks_gib: Vec<i32>,
+    choices: Vec<Choice>,
     versions: Vec<i64>,
     /// All that identifies the templates or the launch configuration.
     sources: Vec<String>,
+}
+
+/// One instance type that the group may launch.
+struct Choice {
+    instance_type: String,
+    weight: Option<u32>,
+    setup: Setup,
+}
+
+/// What a launch template or configuration does to a machine.
+#[derive(Clone, Default)]
+struct Setup {
+    image: Option<String>,
+    disks: Disks,
+    enabled_vcpus: Option<i64>,
+    efa_interfaces: i64,
+    is_spot: bool,
+}
+
+impl Setup {
+    fn of(data: &ResponseLaunchTemplateData) -> Setup {
+        let disks = data.block_device_mappings().iter();
+        let cpus = data.cpu_options();
+        let interfaces = data.network_interfaces().iter().filter_map(|interface| interface.interface_type());
+        Setup {
+            image: data.image_id.clone(),
+            disks: disks
+                .filter_map(|disk| Some((disk.device_name.clone()?, disk.ebs()?.volume_size())))
+                .collect(),
+            enabled_vcpus: cpus
+                .and_then(|cpus| Some(i64::from(cpus.core_count()?) * i64::from(cpus.threads_per_core()?))),
+            efa_interfaces: interfaces.filter(|kind| kind.starts_with("efa")).count() as i64,
+            is_spot: data.instance_market_options().and_then(|options| options.market_type())
+                == Some(&MarketType::Spot),
+        }
+    }
+
+    fn apply(&self, machine: &mut InstanceType, family: Family) {
+        machine.enabled_vcpus = self.enabled_vcpus.filter(|vcpus| (1..machine.vcpus).contains(vcpus));
+        if self.efa_interfaces > 0 {
+            machine.devices.insert(EFA.to_owned(), self.efa_interfaces);
+        }
+        machine.volume_limit =
+            machine.volume_limit.map(|limit| limit.saturating_sub(family.extra_disks(&self.disks)));
+    }
 }
 
 fn refused(message: impl Into<String>) -> CloudError {
     CloudError::Refused(message.into())
 }
 
-/// Pods' storage is on the root disk, or on Bottlerocket's second. A disk of unknown use does not count.
-fn pod_disk<'a>(disks: impl Iterator<Item = (Option<&'a str>, Option<i32>)>) -> Option<i32> {
-    let disks: Vec<_> = disks.filter_map(|(device, size)| Some((device?, size?))).collect();
-    let size_of =
-        |devices: &[&str]| disks.iter().find(|(device, _)| devices.contains(device)).map(|(_, size)| *size);
-    size_of(&["/dev/xvda", "/dev/sda1"]).filter(|root| *root > 4).or_else(|| size_of(&["/dev/xvdb"]))
+fn market(group: &AutoScalingGroup, draft: &Draft) -> Option<Market> {
+    let Some(mixed) = group.mixed_instances_policy() else {
+        let is_spot = draft.choices.iter().any(|choice| choice.setup.is_spot);
+        return Some(if is_spot { Market::Spot } else { Market::OnDemand });
+    };
+    let shares = mixed.instances_distribution();
+    let base = shares.and_then(|shares| shares.on_demand_base_capacity()).unwrap_or(0);
+    match shares.and_then(|shares| shares.on_demand_percentage_above_base_capacity()).unwrap_or(100) {
+        100 => Some(Market::OnDemand),
+        0 if base == 0 => Some(Market::Spot),
+        _ => None,
+    }
 }
 
 impl Resolver {
@@ -70,6 +122,7 @@ impl Resolver {
         Resolver {
             autoscaling: aws_sdk_autoscaling::Client::new(config),
             catalogue: Catalogue::new(ec2.clone()),
+            images: Images::new(ec2.clone()),
             ec2,
             managed: ManagedGroups::new(config),
             region,
@@ -124,31 +177,42 @@ impl Resolver {
 
     async fn look_up(&self, group: &AutoScalingGroup) -> Result<Resolved, CloudError> {
         let (mut draft, managed) = futures::try_join!(self.read_source(group), self.managed.read(group))?;
-        let mut launch = Launch { region: self.region.clone(), ..Launch::default() };
-        managed.add_to(&mut launch);
-        if draft.disks_gib.is_empty() {
-            draft.disks_gib.extend(managed.disk_gib());
-        }
-
-        draft.types.sort();
-        draft.types.dedup();
-        launch.types =
-            self.catalogue.get(&draft.types.iter().map(|(name, _)| name.clone()).collect::<Vec<_>>()).await?;
-        if launch.types.is_empty() {
+        draft.choices.sort_by(|a, b| (&a.instance_type, a.weight).cmp(&(&b.instance_type, b.weight)));
+        draft.choices.dedup_by(|a, b| (&a.instance_type, a.weight) == (&b.instance_type, b.weight));
+        let Some(first) = draft.choices.first() else {
             return Err(refused(
                 "its launch template names no instance type, or requirements that none meets",
             ));
-        }
-        for (machine, (_, weight)) in launch.types.iter_mut().zip(&draft.types) {
+        };
+        let family = async {
+            match (managed.family(), &first.setup.image) {
+                (Some(family), _) => Ok(family),
+                (None, Some(image)) => self.images.family(image).await,
+                (None, None) => Ok(Family::Linux),
+            }
+        };
+        let names: Vec<String> = draft.choices.iter().map(|choice| choice.instance_type.clone()).collect();
+        let (mut types, family) = futures::try_join!(self.catalogue.get(&names), family)?;
+        for (machine, choice) in types.iter_mut().zip(&draft.choices) {
             machine.weight = match group.desired_capacity_type() {
                 Some("vcpu") => machine.vcpus.try_into().ok(),
                 Some("memory-mib") => machine.memory_mib.try_into().ok(),
-                _ => *weight,
+                _ => choice.weight,
             }
             .unwrap_or(1);
+            choice.setup.apply(machine, family);
         }
-        launch.disk_bytes = draft.disks_gib.iter().min().map(|gib| i64::from(*gib) << 30);
-        launch.fingerprint = digest(draft.sources.iter().chain(draft.types.iter().map(|(name, _)| name)), 16);
+        let disks = draft.choices.iter().filter_map(|choice| family.pod_disk_gib(&choice.setup.disks));
+        let mut launch = Launch {
+            fingerprint: digest(draft.sources.iter().chain(&names), 16),
+            region: self.region.clone(),
+            types,
+            disk_bytes: disks.min().or(managed.disk_gib()).map(|gib| i64::from(gib) << 30),
+            market: market(group, &draft),
+            ..Launch::default()
+        };
+        family.add_to(&mut launch);
+        managed.add_to(&mut launch);
         Ok(Resolved { launch: Arc::new(launch), versions: draft.versions, lacks_eks: managed.is_unread })
     }
 
@@ -194,13 +258,7 @@ impl Resolver {
             version.launch_template_id().unwrap_or_default(),
             version.version_number().unwrap_or(0)
         ));
-        let data = version.launch_template_data.ok_or_else(|| refused("its launch template is empty"))?;
-        let disks = data
-            .block_device_mappings()
-            .iter()
-            .map(|disk| (disk.device_name(), disk.ebs().and_then(|ebs| ebs.volume_size())));
-        draft.disks_gib.extend(pod_disk(disks));
-        Ok(data)
+        version.launch_template_data.ok_or_else(|| refused("its launch template is empty"))
     }
 
     async fn read_templates(
@@ -230,7 +288,8 @@ impl Resolver {
                     }
                 };
             let weight = given.weighted_capacity().and_then(|weight| weight.parse().ok());
-            draft.types.extend(names.into_iter().map(|name| (name, weight)));
+            let choice = |instance_type| Choice { instance_type, weight, setup: Setup::of(data) };
+            draft.choices.extend(names.into_iter().map(choice));
         }
         Ok(())
     }
@@ -248,13 +307,18 @@ impl Resolver {
             .first()
             .ok_or_else(|| refused(format!("the launch configuration {name} does not exist")))?;
         draft.sources.push(name.to_owned());
-        draft.types.extend(found.instance_type().map(|name| (name.to_owned(), None)));
-        draft.disks_gib.extend(pod_disk(
-            found
-                .block_device_mappings()
-                .iter()
-                .map(|disk| (disk.device_name(), disk.ebs().and_then(|ebs| ebs.volume_size()))),
-        ));
+        let disks = found.block_device_mappings().iter();
+        let setup = Setup {
+            image: found.image_id.clone(),
+            disks: disks
+                .filter_map(|disk| Some((disk.device_name.clone()?, disk.ebs()?.volume_size())))
+                .collect(),
+            is_spot: found.spot_price().is_some_and(|price| !price.is_empty()),
+            ..Setup::default()
+        };
+        if let Some(instance_type) = found.instance_type.clone() {
+            draft.choices.push(Choice { instance_type, weight: None, setup });
+        }
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 mod cache;
 mod groups;
+mod images;
 mod instance_types;
 mod launch;
 mod managed;
@@ -160,7 +161,7 @@ impl Cloud for Aws {
 
     fn launch_failure<'a>(&'a self, group: &'a str, since: Timestamp) -> Call<'a, Option<LaunchFailure>> {
         Box::pin(async move {
-            // Newest first, so paging stops at the first that is too old.
+            // Those in progress come first, and then the others from the newest down.
             let mut activities = self
                 .reads
                 .describe_scaling_activities()
@@ -175,13 +176,14 @@ impl Cloud for Aws {
                     .start_time()
                     .and_then(|time| Timestamp::new(time.secs(), time.subsec_nanos().cast_signed()).ok())
                     .unwrap_or_default();
+                let has_failed = match activity.status_code() {
+                    Some(ScalingActivityStatusCode::Failed | ScalingActivityStatusCode::Cancelled) => true,
+                    Some(ScalingActivityStatusCode::Successful) => false,
+                    _ => continue,
+                };
                 if at.as_second() < since.as_second() {
                     break;
                 }
-                let has_failed = matches!(
-                    activity.status_code(),
-                    Some(ScalingActivityStatusCode::Failed | ScalingActivityStatusCode::Cancelled)
-                );
                 let is_rebalancing = activity.cause().is_some_and(|cause| cause.contains("balanc"));
                 if has_failed
                     && !is_rebalancing

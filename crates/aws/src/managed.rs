@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use aws_config::retry::RetryConfig;
 use aws_sdk_autoscaling::types::AutoScalingGroup;
-use aws_sdk_eks::types::Nodegroup;
+use aws_sdk_eks::types::{AmiTypes, Nodegroup, NodegroupStatus};
 use parking_lot::Mutex;
 use slipway_core::cloud::{CloudError, Launch};
 use slipway_core::taint::{Taint, TaintEffect};
 
+use crate::images::Family;
 use crate::{failure, groups};
 
 /// Every group's poll waits for this, and a private cluster may have no route to EKS at all.
@@ -53,6 +54,8 @@ impl ManagedGroups {
         };
         managed.group = self.known.lock().get(&key).cloned();
         if managed.group.is_some() {
+            // An update that can no longer be seen must not hold scale-down off for good.
+            managed.group.iter_mut().for_each(|known| known.status = None);
             return Ok(managed);
         }
         let has_nodes = !group.instances().is_empty();
@@ -81,9 +84,17 @@ impl Managed {
         self.group.as_ref()?.disk_size()
     }
 
+    /// `None` where the launch template chooses the image.
+    pub fn family(&self) -> Option<Family> {
+        let ami_type = self.group.as_ref()?.ami_type().filter(|ami_type| **ami_type != AmiTypes::Custom)?;
+        Some(Family::named(ami_type.as_str()))
+    }
+
     pub fn add_to(&self, launch: &mut Launch) {
         launch.labels.extend(self.name.clone().map(|name| ("eks.amazonaws.com/nodegroup".to_owned(), name)));
         let Some(managed) = &self.group else { return };
+        launch.is_updating = managed.status() == Some(&NodegroupStatus::Updating);
+        launch.tags = managed.tags().cloned().unwrap_or_default().into_iter().collect();
         let tagged = managed.tags().into_iter().flatten().filter_map(|(key, value)| {
             Some((key.strip_prefix("k8s.io/cluster-autoscaler/node-template/label/")?, value))
         });

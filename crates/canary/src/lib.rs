@@ -13,8 +13,8 @@ use k8s_openapi::api::core::v1::Pod;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-use slipway_agent::Agent;
 use slipway_agent::index::Table;
+use slipway_agent::{Agent, answers};
 use tokio::sync::watch;
 
 pub struct Options {
@@ -41,15 +41,22 @@ pub fn start(
         };
         let lead = || async {
             let (problems, known_problems) = watch::channel(Problems::new());
-            let decline = async {
+            let answer = async {
                 loop {
-                    agent.request().await.decline();
+                    let request = agent.request().await;
+                    match request.explained_node() {
+                        Some(named) => {
+                            let answer = agent.view(|view| answers::explain_node(view, named));
+                            request.reply(answer);
+                        }
+                        None => request.decline(),
+                    }
                 }
             };
             tokio::select! {
                 never = placement::keep(&agent, image.as_deref(), problems) => match never {},
                 result = verdicts::gather(&agent, known_problems, &counts) => result,
-                result = decline => result,
+                result = answer => result,
             }
         };
         agent.run(&[Table::Pods, Table::Nodes], &ready, lead).await

@@ -16,6 +16,8 @@ annotations! {
     SCALE_UP_DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
     SCALE_DOWN_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled";
     DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt";
+    DO_NOT_EVICT = "karpenter.sh/do-not-evict";
+    DO_NOT_CONSOLIDATE = "karpenter.sh/do-not-consolidate";
     NO_DELETE = "atlassian.com/no-delete";
     MIRROR_POD = "kubernetes.io/config.mirror";
     DEPLOYMENT_REVISION = "deployment.kubernetes.io/revision";

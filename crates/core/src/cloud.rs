@@ -60,6 +60,11 @@ impl ScalingGroup {
         weights.min().or(self.live().map(|instance| instance.weight).min()).unwrap_or(1).max(1)
     }
 
+    /// Whether it belongs to an EKS managed node group.
+    pub fn is_managed(&self) -> bool {
+        self.tags.contains_key("eks:nodegroup-name")
+    }
+
     pub fn is_suspended(&self, process: &str) -> bool {
         self.suspended.iter().any(|suspended| suspended == process)
     }
@@ -124,9 +129,31 @@ pub struct Launch {
     pub region: String,
     pub types: Vec<InstanceType>,
     pub disk_bytes: Option<i64>,
-    /// From an EKS managed node group.
+    /// From an EKS managed node group, or from what the image is.
     pub labels: Labels,
     pub taints: Vec<Taint>,
+    /// The managed node group's own tags, which EKS does not copy to the Auto Scaling group.
+    pub tags: BTreeMap<String, String>,
+    /// EKS is updating the managed node group.
+    pub is_updating: bool,
+    /// If all its instances are bought in one.
+    pub market: Option<Market>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Market {
+    OnDemand,
+    Spot,
+}
+
+impl Market {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Market::OnDemand => "on-demand",
+            Market::Spot => "spot",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -136,6 +163,10 @@ pub struct InstanceType {
     pub memory_mib: i64,
     /// By resource name.
     pub accelerators: BTreeMap<String, i64>,
+    /// Other extended resources, which add nothing to its price.
+    pub devices: BTreeMap<String, i64>,
+    /// If the launch template turns some of `vcpus` off, how many are left.
+    pub enabled_vcpus: Option<i64>,
     /// As Kubernetes names it: `amd64` or `arm64`.
     pub architecture: String,
     pub network_interfaces: i64,

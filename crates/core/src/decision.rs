@@ -112,6 +112,9 @@ pub enum Action {
     Unhealthy,
     Proof,
     Prove,
+
+    Mispredict,
+    Forget,
 }
 
 impl fmt::Display for Action {

@@ -30,6 +30,8 @@ pub enum NodeChange {
     Unmark,
     /// Sets the headroom policy's taint.
     Retire(TaintEffect),
+    /// Gives that taint the effect `NoExecute`.
+    Evacuate,
     /// Lifts that taint.
     Reclaim,
     /// Hands the traces of a boot to the canary agent.
@@ -47,6 +49,7 @@ impl NodeChange {
                 require_unprotected(live)?;
                 Ok(NodeEdit { add_taint: Some(stamped(RETIRING, *effect, now)), ..NodeEdit::default() })
             }
+            NodeChange::Evacuate => evacuate(live),
             NodeChange::Reclaim => Ok(NodeEdit { remove_taints: vec![RETIRING], ..NodeEdit::default() }),
             NodeChange::Trace(traces) => Ok(NodeEdit {
                 annotations: vec![(TRACE_ANNOTATION, Some(traces.join(" ")))],
@@ -61,6 +64,16 @@ fn require_unprotected(live: &Node) -> Result<(), String> {
         Some(annotation) => Err(format!("the node is protected by {annotation}")),
         None => Ok(()),
     }
+}
+
+fn evacuate(live: &Node) -> Result<NodeEdit, String> {
+    require_unprotected(live)?;
+    let taint = live.taint(RETIRING).ok_or("the node is no longer retired")?;
+    Ok(NodeEdit {
+        remove_taints: vec![RETIRING],
+        add_taint: Some(Taint { effect: TaintEffect::NoExecute, ..taint.clone() }),
+        ..NodeEdit::default()
+    })
 }
 
 fn store(record: &Record) -> Result<NodeEdit, String> {

@@ -116,5 +116,6 @@ pub fn explain(
         findings,
         trace_id,
         timeline: hold.into_iter().chain(runs).collect(),
+        nodes: Vec::new(),
     })
 }

@@ -134,6 +134,12 @@ fn answer(agent: &Agent, request: Request, preflights: &mut Preflights, overdue:
             let answer = agent.view(|view| explain::explain(view, pod, overdue));
             request.reply(answer);
         }
+        Some(agent_request::Request::Question(pb::Question {
+            question: Some(Question::ExplainNode(node)),
+        })) => {
+            let answer = agent.view(|view| slipway_agent::answers::explain_node(view, node));
+            request.reply(answer);
+        }
         Some(agent_request::Request::Preflight(preflight)) => {
             let response = agent.view(|view| preflights.answer(view, preflight));
             request.reply_to_preflight(response);

@@ -293,12 +293,7 @@ fn claim_room(
         board.remove(earlier, slot);
     }
     let Some(slot) = board.find(node) else { return Ok(()) };
-    match Probe::new(board, pod).check(&board.slots()[slot]) {
-        // The scheduler has judged what we cannot.
-        Ok(()) | Err(Misfit::Unmodelled(_)) => {
-            board.place(pod, slot);
-            Ok(())
-        }
-        Err(misfit) => Err(misfit),
-    }
+    Probe::new(board, pod).check_schedulers_choice(&board.slots()[slot])?;
+    board.place(pod, slot);
+    Ok(())
 }

@@ -10,8 +10,12 @@ use slipway_core::cluster::{
 use slipway_core::gate::{CONDITION, template_digest};
 use slipway_core::schema::Labels;
 use slipway_core::taint::Toleration;
+use slipway_core::text::shorten;
+use slipway_core::time::Timestamp;
 
 use super::{Condition, Interner, Meta, Wire, lenient, ours};
+
+const MAX_MESSAGE: usize = 400;
 
 lenient! {
     /// Also a pod template.
@@ -26,6 +30,7 @@ lenient! {
         scheduler_name: String,
         scheduling_gates: Vec<Named>,
         priority: i32,
+        preemption_policy: String,
         containers: Vec<Container>,
         init_containers: Vec<Container>,
         overhead: Labels,
@@ -100,11 +105,16 @@ lenient! {
         #[serde(rename = "podIP")]
         pod_ip: String,
         container_statuses: Vec<ContainerStatus>,
+        init_container_statuses: Vec<ContainerStatus>,
+        start_time: Option<Timestamp>,
+        /// Before Kubernetes 1.33, in place of the condition `PodResizePending`.
+        resize: String,
     }
 
     struct ContainerStatus {
         name: String,
         allocated_resources: Labels,
+        resources: Option<Requirements>,
     }
 }
 
@@ -116,22 +126,36 @@ impl Requirements {
 }
 
 impl Pod {
+    /// During a resize a container holds the most of what it asks, was granted and runs with. What it asks
+    /// does not count once the kubelet has said that it can never have it.
+    fn held_by(&self, container: &Container) -> Resources {
+        let mut statuses = self.status.container_statuses.iter().chain(&self.status.init_container_statuses);
+        let Some(status) = statuses.find(|status| status.name == container.name) else {
+            return container.resources.requested();
+        };
+        let mut held: Resources = status.allocated_resources.iter().collect();
+        if let Some(actual) = &status.resources {
+            held.raise_to(&actual.requests.iter().collect());
+        }
+        if status.resources.is_none() || !self.is_resize_infeasible() {
+            held.raise_to(&container.resources.requested());
+        }
+        held
+    }
+
+    fn is_resize_infeasible(&self) -> bool {
+        let says_so = |found: &Condition| found.r#type == "PodResizePending" && found.reason == "Infeasible";
+        self.status.resize == "Infeasible" || self.status.conditions.iter().any(says_so)
+    }
+
     fn requests(&self) -> Resources {
         let spec = &self.spec;
-        // While a container shrinks in place, it still holds what it was given.
-        let held = |container: &Container| {
-            let mut requests = container.resources.requested();
-            let status = self.status.container_statuses.iter().find(|status| status.name == container.name);
-            status
-                .into_iter()
-                .for_each(|status| requests.raise_to(&status.allocated_resources.iter().collect()));
-            requests
-        };
-        let init = spec
-            .init_containers
-            .iter()
-            .map(|container| (container.resources.requested(), container.restart_policy == "Always"));
-        let mut requests = effective_requests(spec.containers.iter().map(held), init);
+        let running = spec.containers.iter().map(|container| self.held_by(container));
+        let init = spec.init_containers.iter().map(|container| {
+            let is_sidecar = container.restart_policy == "Always";
+            (if is_sidecar { self.held_by(container) } else { container.resources.requested() }, is_sidecar)
+        });
+        let mut requests = effective_requests(running, init);
         let pod_level: Resources = spec.resources.requests.iter().collect();
         spec.resources.requests.keys().for_each(|name| requests.set(name, pod_level.get(name)));
         requests.add(&spec.overhead.iter().collect());
@@ -172,7 +196,7 @@ impl Pod {
             read.ok().flatten().unwrap_or_default()
         }
         let spec = &self.spec;
-        let mut unmodelled = (!spec.resource_claims.is_empty()).then(|| "device claims".to_owned());
+        let mut unmodelled = (!spec.resource_claims.is_empty()).then(|| model::DEVICE_CLAIMS.to_owned());
         let required = |kind: &str| &spec.affinity[kind]["requiredDuringSchedulingIgnoredDuringExecution"];
         let mut spread: Vec<Spread> = rule(&spec.topology_spread_constraints, &mut unmodelled);
         spread.retain(|constraint| constraint.when_unsatisfiable == "DoNotSchedule");
@@ -186,6 +210,7 @@ impl Pod {
         Needs {
             requests: self.requests(),
             priority: spec.priority,
+            never_preempts: spec.preemption_policy == "Never",
             node_selector: spec.node_selector.clone(),
             node_affinity: rule(required("nodeAffinity"), &mut unmodelled),
             tolerations: tolerations.unwrap_or_default(),
@@ -247,8 +272,12 @@ impl Wire for Pod {
         let has_template = owner.as_ref().is_some_and(OwnerRef::is_watched);
         let containers_digest = (!has_template).then(|| interner.names.share(self.containers_digest()));
         let containers_written = self.metadata.containers_written();
+        // A scheduler's binding leaves no mark in the managed fields.
+        let is_pinned = needs.names_a_node() || self.metadata.writes_of("nodeName").next().is_some();
         let Pod { metadata, spec, status } = self;
         let condition = |name: &str| status.conditions.iter().find(|condition| condition.r#type == name);
+        let refusal = condition("PodScheduled")
+            .filter(|scheduled| scheduled.status == "False" && scheduled.reason == "Unschedulable");
         let claim = |volume: &Volume| {
             let ephemeral = volume.ephemeral.map(|_| format!("{}-{}", metadata.name, volume.name));
             Some(qualified(
@@ -267,6 +296,7 @@ impl Wire for Pod {
             claims: spec.volumes.iter().filter_map(claim).collect(),
             node: name(spec.node_name),
             nominated_node: name(status.nominated_node_name.clone()),
+            scheduler_message: name(refusal.map(|refusal| shorten(&refusal.message, MAX_MESSAGE))),
             uid: metadata.uid.into(),
             namespace: interner.names.share(metadata.namespace),
             name: metadata.name,
@@ -293,8 +323,10 @@ impl Wire for Pod {
             },
             has_succeeded: status.phase == "Succeeded",
             ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
-            unschedulable: condition("PodScheduled")
-                .is_some_and(|scheduled| scheduled.status == "False" && scheduled.reason == "Unschedulable"),
+            unschedulable: refusal.is_some(),
+            unschedulable_since: refusal.and_then(|refusal| refusal.last_transition_time),
+            is_pinned,
+            started: status.start_time,
             ip: status.pod_ip.parse().ok(),
             created: metadata.creation_timestamp.unwrap_or_default(),
             deleted: metadata.deletion_timestamp,
@@ -302,5 +334,60 @@ impl Wire for Pod {
             checks_condition: condition(CONDITION)
                 .map(|condition| interner.conditions.share(model::Condition::from(condition))),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reduced(pod: Json) -> model::Pod {
+        serde_json::from_str::<Pod>(&pod.to_string()).unwrap().reduce(&mut Interner::default())
+    }
+
+    #[test]
+    fn a_resize_in_progress_is_read_as_the_scheduler_reads_it() {
+        let infeasible = json!([{"type": "PodResizePending", "status": "True", "reason": "Infeasible"}]);
+        for (asked, granted, actual, conditions, held) in [
+            ("3", "1", "1", json!([]), 3000),
+            ("1", "2", "1", json!([]), 2000),
+            ("1", "1", "2", json!([]), 2000),
+            ("64", "1", "1", infeasible, 1000),
+        ] {
+            let container =
+                json!([{"name": "a", "restartPolicy": "Always", "resources": {"requests": {"cpu": asked}}}]);
+            let status = json!([
+                {"name": "a", "allocatedResources": {"cpu": granted}, "resources": {"requests": {"cpu": actual}}}
+            ]);
+            for (kind, statuses) in
+                [("containers", "containerStatuses"), ("initContainers", "initContainerStatuses")]
+            {
+                let pod = json!({"spec": {kind: container}, "status": {statuses: status, "conditions": conditions}});
+                assert_eq!(reduced(pod).needs.requests.cpu, held, "{kind}: {asked} {granted} {actual}");
+            }
+        }
+    }
+
+    #[test]
+    fn the_schedulers_refusal_the_start_and_the_preemption_policy_are_kept() {
+        let time = "2026-01-01T00:00:00Z";
+        let refused = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable",
+            "message": "0/1 nodes are available", "lastTransitionTime": time});
+        let pod = reduced(
+            json!({"spec": {"preemptionPolicy": "Never"}, "status": {"startTime": time, "conditions": [refused]}}),
+        );
+        assert_eq!(pod.scheduler_message.as_deref(), Some("0/1 nodes are available"));
+        assert_eq!([pod.unschedulable_since, pod.started], [time.parse().ok(); 2]);
+        assert!(pod.needs.never_preempts);
+    }
+
+    #[test]
+    fn a_pod_is_pinned_if_its_maker_chose_its_node() {
+        let written = json!([{"time": "2026-01-01T00:00:00Z", "fieldsV1": {"f:spec": {"f:nodeName": {}}}}]);
+        assert!(
+            reduced(json!({"metadata": {"managedFields": written}, "spec": {"nodeName": "n"}})).is_pinned
+        );
+        assert!(reduced(json!({"spec": {"nodeSelector": {"kubernetes.io/hostname": "n"}}})).is_pinned);
+        assert!(!reduced(json!({"spec": {"nodeName": "n"}})).is_pinned);
     }
 }

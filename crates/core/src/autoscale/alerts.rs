@@ -1,17 +1,21 @@
 //! What `slipway status` says of AWS and the groups.
 
-use super::Plans;
+use std::time::Duration;
+
 use super::cloud_view::CloudView;
+use super::{MAX_NAMED_PODS, Plans, StuckPod};
 use crate::cloud::Lifecycle;
 use crate::decision::{Alert, Subject};
-use crate::fleet::{Group, HandsOff, Proof};
+use crate::fleet::{Fleet, Group, HandsOff, Proof, Stage, difference};
 use crate::gate::Judge;
 use crate::scale_down::Stay;
 use crate::spec::ScaleUp;
-use crate::text::quote;
+use crate::text::{count, list, quote};
 use crate::time::{Timestamp, Wake, after};
 
 const MAX_ODD_INSTANCES: usize = 5;
+/// A node that AWS takes back is unready for a moment before it goes.
+const UNREADY_PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn alerts(judge: &Judge<'_>, cloud: &CloudView, plans: &Plans, wake: &mut Wake) -> Vec<Alert> {
     let mut alerts = Vec::new();
@@ -29,7 +33,7 @@ pub fn alerts(judge: &Judge<'_>, cloud: &CloudView, plans: &Plans, wake: &mut Wa
         let scaling_group = &object.spec.auto_scaling_group;
         if let Some(group) = plans.group(name) {
             alerts.extend(troubles(group, &plans.fleet.settings.scale_up, judge.now, wake));
-            for message in advice(group) {
+            for message in advice(group).into_iter().chain(imbalance(group, &plans.fleet)) {
                 alerts.push(Alert { subject: Subject::group(name), message, advisory: true });
             }
         } else if cloud.has_seen(scaling_group) {
@@ -37,6 +41,36 @@ pub fn alerts(judge: &Judge<'_>, cloud: &CloudView, plans: &Plans, wake: &mut Wa
         }
     }
     alerts
+}
+
+pub fn stuck_pods(stuck: &[StuckPod]) -> Vec<Alert> {
+    let alert = |StuckPod { pod, reason }: &StuckPod| {
+        Alert::new(Subject::pod(pod), format!("has waited over a minute with no node coming: {reason}"))
+    };
+    let mut alerts: Vec<Alert> = stuck.iter().take(MAX_NAMED_PODS).map(alert).collect();
+    if stuck.len() > MAX_NAMED_PODS {
+        let message =
+            format!("has no node coming for {}", count(stuck.len() - MAX_NAMED_PODS, "further pod"));
+        alerts.push(Alert::new(Subject::Cluster, message));
+    }
+    alerts
+}
+
+/// The instances that have had their time and are not ready nodes, by node name or instance id.
+pub fn missing_nodes(group: &Group, now: Timestamp, wake: &mut Wake) -> Vec<String> {
+    let mut missing = Vec::new();
+    for member in &group.members {
+        match (member.stage, &member.node) {
+            (Stage::Lost, _) => missing.push(format!("{} has no Node", member.instance.id)),
+            (Stage::Unready, Some(node))
+                if wake.reached(after(node.ready_changed, UNREADY_PATIENCE), now) =>
+            {
+                missing.push(format!("{} is not ready", node.name));
+            }
+            _ => {}
+        }
+    }
+    missing
 }
 
 pub fn no_such_group(scaling_group: &str) -> String {
@@ -49,6 +83,14 @@ fn troubles(group: &Group, settings: &ScaleUp, now: Timestamp, wake: &mut Wake) 
     if let Some(why) = &group.no_growth {
         let advisory = group.hands_off == Some(HandsOff::Paused);
         alerts.push(Alert { advisory, ..alert(&format!("does not grow: {why}")) });
+    }
+    let missing = missing_nodes(group, now, wake);
+    if !missing.is_empty() {
+        alerts.push(alert(&format!("is short of ready nodes: {}", list(&missing, MAX_ODD_INSTANCES))));
+    }
+    if let Some(dud) = group.on_probation().filter(|_| group.no_growth.is_none()) {
+        let message = format!("grows by one node at a time until one is of use; {}", dud.reason);
+        alerts.push(Alert { advisory: true, ..alert(&message) });
     }
     let mut unproven = group.nodes().map(|(_, node)| node).filter(|node| group.proof(node) == Proof::Awaited);
     let limit = settings.max_node_provision_time;
@@ -69,14 +111,26 @@ fn troubles(group: &Group, settings: &ScaleUp, now: Timestamp, wake: &mut Wake) 
 
 fn advice(group: &Group) -> Vec<String> {
     let mut advice = Vec::new();
-    if !group.is_scale_in_protected() {
+    if group.is_at_maximum() && group.spec.min_size < group.spec.max_size {
+        advice.push(format!("is at its maximum size, with {}", count(group.size() as usize, "node")));
+    }
+    for taint in group.undeclared_taints() {
+        advice.push(format!(
+            "has learned the taint {taint} from a node, and nothing declares it; add it to template.taints if \
+             new nodes have it, or else run `slipway forget {}`",
+            group.name
+        ));
+    }
+    // EKS drains the nodes that AWS ends in a managed group, and protection would stall its updates.
+    let is_self_managed = !group.cloud.is_managed();
+    if is_self_managed && !group.is_scale_in_protected() {
         advice.push(
             "lacks scale-in protection, which alone keeps AWS from choosing a busy node if its size is ever \
              lowered"
                 .to_owned(),
         );
     }
-    if group.cloud.zones.len() > 1 && !group.cloud.is_suspended("AZRebalance") {
+    if is_self_managed && group.cloud.zones.len() > 1 && !group.cloud.is_suspended("AZRebalance") {
         advice.push("has AZRebalance on, so AWS may terminate nodes without a drain".to_owned());
     }
     let odd_instances = group.cloud.instances.iter().filter_map(|instance| match &instance.state {
@@ -88,4 +142,27 @@ fn advice(group: &Group) -> Vec<String> {
     advice.extend(odd_instances.take(MAX_ODD_INSTANCES));
     advice.extend(group.tag_problems.iter().cloned());
     advice
+}
+
+/// Groups of the same instance types in other zones are nearly always meant to be balanced.
+fn imbalance(group: &Group, fleet: &Fleet) -> Option<String> {
+    let settings = &fleet.settings.scale_up;
+    if !settings.balance_similar_groups {
+        return None;
+    }
+    let types = |group: &Group| group.cloud.launch.as_ref().ok().map(|launch| launch.types.clone());
+    let siblings = fleet
+        .groups
+        .iter()
+        .filter(|other| other.cloud.zones != group.cloud.zones && types(other) == types(group));
+    let mut first = None;
+    for other in siblings {
+        let (ours, theirs) = ((group, group.shapes.first()?), (other, other.shapes.first()?));
+        // A group that is balanced with one sibling belongs to a family of its own.
+        let difference = difference(ours, theirs, &settings.balancing_ignore_labels)?;
+        first.get_or_insert_with(|| {
+            format!("is not balanced with {}: they differ in {difference}", other.name)
+        });
+    }
+    first
 }

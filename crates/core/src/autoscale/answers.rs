@@ -5,12 +5,13 @@ use std::sync::Arc;
 use super::Plans;
 use super::drains::Drains;
 use crate::capacity::Spare;
-use crate::cluster::{Node, Pod};
+use crate::cluster::{Node, Pod, ZONE_LABEL, qualified};
 use crate::decision::Subject;
-use crate::drain::{Fate, Reason, Record, Rules, node_protection};
-use crate::fleet::{Group, Stage, taints};
+use crate::drain::{Blocker, Fate, Reason, Record, Rules, node_protection};
+use crate::fleet::{Group, Member, Stage, taints};
 use crate::gate::Judge;
 use crate::scale_down::{self, Stay};
+use crate::text::list;
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -34,6 +35,8 @@ pub enum Refusal {
     NoSuchNode(String),
     #[error("{0} is in no NodeGroup")]
     Unmanaged(String),
+    #[error("there is no NodeGroup {0} whose Auto Scaling group the autoscaler has seen")]
+    NoSuchGroup(String),
 }
 
 /// A node that an operator has named, with the fate of each of its pods in name order.
@@ -44,7 +47,7 @@ pub(super) struct Inspection<'a> {
 
 impl<'a> Inspection<'a> {
     pub fn new(name: &str, judge: &Judge<'a>) -> Result<Inspection<'a>, Refusal> {
-        let node = judge.cluster.nodes.get(name).ok_or_else(|| Refusal::NoSuchNode(name.to_owned()))?;
+        let node = judge.cluster.find_node(name).ok_or_else(|| Refusal::NoSuchNode(name.to_owned()))?;
         let settings = judge.config.settings();
         let rules = Rules::new(&settings, judge);
         let pods = judge.cluster.pods.values().filter(|pod| pod.node.as_ref() == Some(&node.name));
@@ -72,7 +75,9 @@ impl<'a> Inspection<'a> {
             (Some(Stay::Removed(reason)), false) => {
                 self.answer("Stays", format!("{name} would go, because {reason}."))
             }
-            (Some(stay), false) => self.answer("Stays", format!("{name} stays: {stay}.")),
+            (Some(stay), false) => {
+                self.answer("Stays", format!("{name} stays: {}.", describe_stay(self.node, stay, plans)))
+            }
             (None, false) => Answer::new("Unmanaged", format!("{name} stays: it is in no NodeGroup.")),
         }
     }
@@ -129,31 +134,116 @@ impl<'a> Inspection<'a> {
     }
 }
 
+/// The stay, with what it waits for where the plans can tell.
+pub(super) fn describe_stay(node: &Node, stay: &Stay, plans: &Plans) -> String {
+    let detail = match stay {
+        Stay::Starting => awaited(node, plans),
+        Stay::Blocked(pod, Blocker::Budget(budget)) => {
+            let namespace = pod.split('/').next().unwrap_or_default();
+            let claimants = plans.down.budget_claims.get(&qualified(namespace, budget));
+            let others: Vec<_> =
+                claimants.into_iter().flatten().filter(|other| **other != node.name).collect();
+            (!others.is_empty()).then(|| format!("the removal of {} has claimed them", list(&others, 3)))
+        }
+        _ => None,
+    };
+    detail.map_or_else(|| stay.to_string(), |detail| format!("{stay}; {detail}"))
+}
+
+/// What a starting node does not have yet.
+fn awaited(node: &Node, plans: &Plans) -> Option<String> {
+    let settings = &plans.fleet.settings.scale_up;
+    let startup_taints = node.taints.iter().filter(|taint| taints::is_startup(taint, settings));
+    let startup_taints: Vec<_> = startup_taints.map(ToString::to_string).collect();
+    if !startup_taints.is_empty() {
+        return Some(format!("it has the start-up taint {}", list(&startup_taints, 3)));
+    }
+    if !node.ready {
+        return Some("it is not ready".to_owned());
+    }
+    let group =
+        plans.fleet.groups.iter().find(|group| group.nodes().any(|(_, own)| own.name == node.name))?;
+    let promised = &group.shape_in(node.label(ZONE_LABEL).unwrap_or_default())?.slot.node;
+    if let Some((name, _)) = promised.allocatable.iter().find(|(name, _)| node.allocatable.get(name) == 0) {
+        return Some(format!("it does not offer {name} yet"));
+    }
+    let is_built_in = |key: &str| key.contains("kubernetes.io/") || key.ends_with("/zone");
+    let label = promised.labels.keys().find(|key| !is_built_in(key) && node.label(key).is_none())?;
+    Some(format!("it lacks the label {label}"))
+}
+
+/// For an instance of a group that has no Node.
+pub(super) fn explain_instance(id: &str, plans: &Plans) -> Option<Answer> {
+    for group in &plans.fleet.groups {
+        let Some(member) = group.members.iter().find(|member| member.instance.id == id) else { continue };
+        let summary = format!("{id} of the group {} {}.", group.name, unregistered(member));
+        return Some(Answer::new("Stays", summary));
+    }
+    None
+}
+
+pub(super) fn unregistered(member: &Member) -> &'static str {
+    match (member.stage, member.sighting.awaited) {
+        (Stage::Starting, _) => "is still starting, and has not registered yet",
+        (_, true) => "has not registered in time",
+        (_, false) => "has no Node, and is kept because it may have had one",
+    }
+}
+
 pub fn explain_pod(pod: &Pod, plans: &Plans) -> Answer {
     let is_among = |pods: &[Arc<Pod>]| pods.iter().any(|other| other.uid == pod.uid);
     if let Some(unplaced) = plans.up.unplaced.iter().find(|unplaced| is_among(&unplaced.pods)) {
         let findings =
             unplaced.reasons.iter().map(|(group, why)| (Subject::group(group), why.clone())).collect();
-        return Answer { findings, ..Answer::new("NoNode", "No node or group can take the pod.") };
+        let cause = plans.up.causes.get(&pod.uid).map_or("", |cause| cause.trim_end_matches('.'));
+        return Answer {
+            findings,
+            ..Answer::new("NoNode", format!("No node or group can take the pod: {cause}."))
+        };
     }
+    let refused = match plans.demand.bans.get(&pod.uid) {
+        Some(ban) => format!(" The scheduler refuses the nodes that seemed to have room: {}", ban.message),
+        None => String::new(),
+    };
     if let Some(node) = plans.up.expected.get(&pod.uid) {
-        let summary = format!("There is room for the pod on {node}, or will be once that has started.");
-        return Answer::new("Expected", summary);
+        return Answer::new("Expected", format!("{}{refused}", expected_on(node, pod, plans)));
     }
     if let Some((group, growth)) = plans.up.growth.iter().find(|(_, growth)| is_among(&growth.pods)) {
         let summary = if growth.later > 0 {
-            format!("A node of the group {group} is planned for the pod, now or in a later wave.")
+            format!("A node of the group {group} is planned for the pod, now or in a later wave.{refused}")
         } else {
-            format!("A node of the group {group} is being requested for the pod.")
+            format!("A node of the group {group} is being requested for the pod.{refused}")
         };
         return Answer::new("Expected", summary);
     }
     if pod.node.is_some() {
         return Answer::new("Placed", "");
     }
-    Answer::new(
-        "NoDemand",
-        "The pod calls for no new node: it has room, is held past pre-warming, has another gate, or is below \
-         the priority cut-off.",
-    )
+    let nominated = plans.demand.nominated.iter().find(|(other, _)| other.uid == pod.uid);
+    let why = match (nominated, plans.demand.exempt.get(&pod.uid)) {
+        (Some((_, node)), _) => format!("room is kept for it on {node}"),
+        (None, Some(exemption)) => exemption.to_string(),
+        (None, None) if pod.deleted.is_some() => "it is being deleted".to_owned(),
+        (None, None) => "it has finished".to_owned(),
+    };
+    Answer::new("NoDemand", format!("The pod calls for no new node: {why}."))
+}
+
+fn expected_on(node: &str, pod: &Pod, plans: &Plans) -> String {
+    for group in &plans.fleet.groups {
+        let is_it = |member: &&Member| {
+            member.node.as_ref().map_or(member.instance.id == node, |own| &*own.name == node)
+        };
+        let is_young = match group.members.iter().find(is_it) {
+            Some(member) => member.stage == Stage::Starting || member.sighting.is_settling,
+            None => node.strip_prefix(&group.name).is_some_and(|rest| rest.starts_with(" (")),
+        };
+        if is_young {
+            return format!("There will be room for the pod on {node}, once that has started.");
+        }
+    }
+    match &pod.scheduler_message {
+        Some(message) => format!("There is room for the pod on {node}. The scheduler last said: {message}"),
+        None => format!("There is room for the pod on {node}."),
+    }
 }

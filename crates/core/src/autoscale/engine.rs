@@ -1,17 +1,21 @@
 //! Turns plans into effects, and outcomes into memory.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::answers::Inspection;
+use super::answers::{Inspection, explain_instance};
 use super::cloud_view::CloudView;
 use super::drains::{self, Drains};
 use super::node_writes::{NodeWrites, Purpose};
-use super::plans::DryRuns;
+use super::plans::{DryRuns, Hindsight};
+use super::refusals::Refusals;
 use super::resize::{Resizes, may_withdraw};
 use super::saver::Saver;
 use super::shadow::Shadow;
-use super::{Answer, Effect, Outcome, Plans, Poll, Preview, Reap, Refusal, Resize, Snapshot, alerts, growth};
+use super::{
+    Answer, Effect, Outcome, Plans, Poll, Preview, Reap, Refusal, Resize, Snapshot, StuckPod, alerts, growth,
+    stuck,
+};
 use crate::cloud::{CloudError, LaunchFailure, Look};
 use crate::config::Config;
 use crate::decision::{Action, Alert, Decision, Subject};
@@ -21,6 +25,7 @@ use crate::gate::Judge;
 use crate::ids::ScalingGroupName;
 use crate::node_change::NodeChange;
 use crate::scale_down::Stay;
+use crate::taint::TaintEffect;
 use crate::time::{Timestamp, Wake};
 
 /// One step records why this many kinds of pod get no node, and why this many nodes stay.
@@ -33,6 +38,7 @@ pub struct Round {
     pub effects: Vec<Effect>,
     pub plans: Plans,
     pub alerts: Vec<Alert>,
+    pub stuck: Vec<StuckPod>,
     /// When to take the next step if nothing has changed by then.
     pub wake: Wake,
 }
@@ -51,7 +57,10 @@ pub struct Engine {
     resizes: Resizes,
     drains: Drains,
     node_writes: NodeWrites,
+    refusals: Refusals,
     shadow: Shadow,
+    /// By Auto Scaling group, when the last back-off that has been recorded began.
+    announced_backoffs: BTreeMap<String, Timestamp>,
     /// Those of the call under way.
     effects: Vec<Effect>,
 }
@@ -67,7 +76,9 @@ impl Engine {
             awaits_instances: false,
             drains: Drains::default(),
             node_writes: NodeWrites::default(),
+            refusals: Refusals::default(),
             shadow: Shadow::default(),
+            announced_backoffs: BTreeMap::new(),
             effects: Vec::new(),
         }
     }
@@ -81,14 +92,20 @@ impl Engine {
 
         // A node that refuses our writes sits out longer than its group, so that other nodes get a turn.
         let rest = judge.config.settings().scale_down.delay_after_failure * 2;
-        let resting = self.node_writes.resting(rest, now);
-        let plans = Plans::around(snapshot, self.cloud.groups(), &mut self.memory, &resting, DryRuns::Apart);
+        let hindsight =
+            Hindsight { resting: self.node_writes.resting(rest, now), bans: self.refusals.bans().clone() };
+        let plans = Plans::around(snapshot, self.cloud.groups(), &mut self.memory, hindsight, DryRuns::Apart);
         self.awaits_instances = plans.fleet.groups.iter().any(Group::awaits_instances);
         let mut wake = plans.wake;
 
         self.tend_drains(snapshot);
+        self.record_setbacks(&plans, now);
+        let mut stuck = Vec::new();
         // A plan made before every group has been seen would buy from the first that answered.
         if self.cloud.has_seen_all() {
+            let mispredictions = self.refusals.review(&plans, snapshot, &mut wake);
+            self.effects.extend(mispredictions.into_iter().map(Effect::from));
+            stuck = stuck::pods(&plans, &self.refusals, now, &mut wake);
             self.grow(&plans, judge, &mut wake);
             self.trace_boots(&plans, judge);
             self.take_back(&plans, judge);
@@ -99,9 +116,10 @@ impl Engine {
         self.effects.extend(self.saver.flush(&self.memory, now, &mut wake));
 
         let mut alerts = alerts::alerts(judge, &self.cloud, &plans, &mut wake);
+        alerts.extend(alerts::stuck_pods(&stuck));
         alerts.extend(self.node_writes.alerts(now, &mut wake));
         alerts.extend(self.saver.trouble().map(|why| Alert::new(Subject::Autoscaler, why)));
-        Round { effects: std::mem::take(&mut self.effects), plans, alerts, wake }
+        Round { effects: std::mem::take(&mut self.effects), plans, alerts, stuck, wake }
     }
 
     pub fn settle(&mut self, outcome: Outcome, config: &Config, now: Timestamp) -> Settled {
@@ -167,11 +185,36 @@ impl Engine {
 
     pub fn preview(&self, plans: &Plans) -> Preview {
         let cost_now = plans.fleet.groups.iter().fold(0.0, |sum, group| sum + group.cost());
-        Preview { groups: self.cloud.groups().clone(), memory: self.memory.clone(), cost_now }
+        let bans = self.refusals.bans().clone();
+        Preview { groups: self.cloud.groups().clone(), memory: self.memory.clone(), bans, cost_now }
+    }
+
+    /// Drops what the NodeGroup's nodes have taught, and all that holds it back. The round's wake is moved
+    /// to now, so that the next step plans without them and saves that.
+    pub fn forget(
+        &mut self,
+        name: &str,
+        author: &str,
+        round: &mut Round,
+        now: Timestamp,
+    ) -> Result<Answer, Refusal> {
+        let group = round.plans.group(name).ok_or_else(|| Refusal::NoSuchGroup(name.to_owned()))?;
+        self.memory_of(&group.cloud.name).forget();
+        self.refusals.forget_group(name);
+        let why = format!("{author} had its learned shape and its back-off dropped");
+        round.effects.push(Decision::act(Subject::group(name), Action::Forget, why).into());
+        round.wake.at(now);
+        Ok(Answer::new(
+            "Forgotten",
+            format!("{name} starts afresh: its learned shape and its back-off are dropped."),
+        ))
     }
 
     pub fn explain_node(&self, node: &str, plans: &Plans, judge: &Judge<'_>) -> Result<Answer, Refusal> {
-        Ok(Inspection::new(node, judge)?.explain(plans, &self.drains))
+        match Inspection::new(node, judge) {
+            Ok(found) => Ok(found.explain(plans, &self.drains)),
+            Err(refusal) => explain_instance(node, plans).ok_or(refusal),
+        }
     }
 
     /// The same procedure as any drain, without the wait or the search for other places. Its effects are
@@ -185,6 +228,7 @@ impl Engine {
         judge: &Judge<'_>,
     ) -> Result<Answer, Refusal> {
         let found = Inspection::new(node, judge)?;
+        let node = &*found.node.name;
         if self.drains.contains(node) || Record::of(found.node).is_some() {
             return Ok(found.explain(&round.plans, &self.drains));
         }
@@ -216,6 +260,26 @@ impl Engine {
 
     fn memory_of(&mut self, scaling_group: &str) -> &mut GroupMemory {
         self.memory.entry(scaling_group.to_owned()).or_default()
+    }
+
+    fn record_setbacks(&mut self, plans: &Plans, now: Timestamp) {
+        for (node, why) in &plans.duds {
+            self.record(Decision::act(Subject::Node(node.clone()), Action::Mispredict, why));
+        }
+        let before = std::mem::take(&mut self.announced_backoffs);
+        for group in &plans.fleet.groups {
+            let Some(backoff) = group.memory.backoff.as_ref().filter(|backoff| now < backoff.until) else {
+                continue;
+            };
+            if before.get(&group.cloud.name) != Some(&backoff.since) {
+                self.record(Decision::conclusion(
+                    Subject::group(&group.name),
+                    Action::BackOff,
+                    &backoff.reason,
+                ));
+            }
+            self.announced_backoffs.insert(group.cloud.name.clone(), backoff.since);
+        }
     }
 
     /// Ends, resumes and calls off drains, as far as that needs nothing from AWS.
@@ -373,13 +437,22 @@ impl Engine {
                     continue;
                 }
                 self.memory_of(&group.cloud.name).retired_at = Some(now);
-                let change = NodeChange::Retire(policy.taint_effect);
+                // Pods may land until the scheduler has seen the taint, so `NoExecute` is a second step.
+                let change = NodeChange::Retire(match policy.taint_effect {
+                    TaintEffect::NoExecute => TaintEffect::NoSchedule,
+                    effect @ (TaintEffect::NoSchedule | TaintEffect::PreferNoSchedule) => effect,
+                });
                 self.saver.hold(Effect::EditNode { node: node.clone(), change });
             }
             let why = "its group has more headroom than it needs";
             self.record(
                 Decision::conclusion(Subject::node(node), Action::Retire, why).in_dry_run(group.dry_run),
             );
+        }
+        for node in &plans.down.evacuations {
+            if self.node_writes.begin(&node.name, Purpose::Retire, now) {
+                self.effects.push(Effect::EditNode { node: node.clone(), change: NodeChange::Evacuate });
+            }
         }
     }
 
@@ -404,15 +477,9 @@ impl Engine {
         config: &Config,
         now: Timestamp,
     ) {
-        let mut node_groups = config.node_groups.iter();
-        let Some((name, _)) =
-            node_groups.find(|(_, object)| object.spec.auto_scaling_group == group.as_str())
-        else {
-            return;
-        };
-        let reason = format!("a launch failed: {}", failure.message);
-        self.record(Decision::conclusion(Subject::group(name), Action::BackOff, &reason));
-        self.memory_of(group.as_str()).launch_failed(reason, &config.settings().scale_up, now);
+        let Some(cloud) = self.cloud.groups().get(group.as_str()).cloned() else { return };
+        let settings = &config.settings().scale_up;
+        self.memory_of(group.as_str()).activity_failed(&failure.message, &cloud.zones, settings, now);
     }
 
     fn resized(
@@ -437,12 +504,7 @@ impl Engine {
         memory.resize_failed(desired, resize.from.saturating_sub(resize.to));
         if let CloudError::Refused(why) = error {
             memory.owed = 0;
-            memory.back_off(why.clone(), &config.settings().scale_up, now);
-            self.record(Decision::conclusion(
-                Subject::NodeGroup(resize.node_group.clone()),
-                Action::BackOff,
-                why,
-            ));
+            memory.back_off(why, &config.settings().scale_up, now);
         }
     }
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use crate::cloud::ScalingGroup;
 use crate::cluster::Name;
-use crate::fleet::{Fleet, Group, Memory, Pauses, Survey};
+use crate::fleet::{Fleet, Group, Memory, Pauses, Survey, trial};
 use crate::gate::Judge;
 use crate::scale_down;
-use crate::scale_up::{self, Demand};
+use crate::scale_up::{self, Bans, Demand};
 use crate::time::{Timestamp, Wake};
 
 /// The config and the cluster at one moment.
@@ -35,9 +35,20 @@ pub(super) enum DryRuns {
     AsIfLive,
 }
 
+/// What an Engine has found out in its term, beyond what it saves.
+#[derive(Default)]
+pub(super) struct Hindsight {
+    /// The nodes that are left alone for now, each with until when.
+    pub resting: BTreeMap<Name, Timestamp>,
+    pub bans: Bans,
+}
+
 #[non_exhaustive]
 pub struct Plans {
     pub fleet: Fleet,
+    pub demand: Demand,
+    /// The nodes that this pass has found to have been bought in vain, each with the reason.
+    pub duds: Vec<(Name, String)>,
     pub up: scale_up::Plan,
     /// What would happen if the groups in dry run were live.
     pub shadow: Option<scale_up::Plan>,
@@ -52,32 +63,39 @@ impl Plans {
         cloud: &BTreeMap<String, Arc<ScalingGroup>>,
         memory: &mut Memory,
     ) -> Plans {
-        Plans::around(snapshot, cloud, memory, &BTreeMap::new(), DryRuns::Apart)
+        Plans::around(snapshot, cloud, memory, Hindsight::default(), DryRuns::Apart)
     }
 
-    /// `resting` are the nodes that are left alone for now, each with until when.
     pub(super) fn around(
         snapshot: Snapshot<'_>,
         cloud: &BTreeMap<String, Arc<ScalingGroup>>,
         memory: &mut Memory,
-        resting: &BTreeMap<Name, Timestamp>,
+        hindsight: Hindsight,
         dry_runs: DryRuns,
     ) -> Plans {
         let Snapshot { judge, pauses, .. } = snapshot;
         let (cluster, now) = (judge.cluster, judge.now);
-        let fleet = Survey { config: judge.config, cloud, cluster, pauses, now }.fleet(memory);
-        let demand = Demand::gather(cluster, &fleet.settings, judge, now);
+        let survey = Survey { config: judge.config, cloud, cluster, pauses, now };
+        let mut fleet = survey.fleet(memory);
+        let demand = Demand { bans: hindsight.bans, ..Demand::gather(cluster, &fleet.settings, judge, now) };
+        let verdicts = trial::judge(&fleet, cluster, &demand.pending, memory, now);
+        if verdicts.outdate_fleet {
+            let first = std::mem::replace(&mut fleet, survey.fleet(memory));
+            for (group, before) in fleet.groups.iter_mut().zip(first.groups) {
+                group.resized_from = before.resized_from;
+            }
+        }
         let up = scale_up::plan(cluster, &fleet, &demand, dry_runs == DryRuns::AsIfLive, now);
         let has_shadow = dry_runs == DryRuns::Apart && fleet.groups.iter().any(|group| group.dry_run);
         let shadow = has_shadow.then(|| scale_up::plan(cluster, &fleet, &demand, true, now));
-        let down = scale_down::plan_around(&fleet, judge, &up.in_use(), resting);
+        let down = scale_down::plan_around(&fleet, judge, &up.in_use(), &hindsight.resting);
 
         let mut wake = Wake::default();
         let shadow_wake = shadow.as_ref().map(|plan| plan.wake).unwrap_or_default();
         for part in [fleet.wake, demand.wake, up.wake, shadow_wake, down.wake] {
             wake.merge(part);
         }
-        Plans { fleet, up, shadow, down, wake }
+        Plans { fleet, demand, duds: verdicts.duds, up, shadow, down, wake }
     }
 
     /// By the NodeGroup's name.

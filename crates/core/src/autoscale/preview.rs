@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::plans::DryRuns;
+use super::plans::{DryRuns, Hindsight};
 use super::{Answer, Plans, Poll, Snapshot};
 use crate::cloud::ScalingGroup;
 use crate::cluster::Name;
@@ -12,6 +12,7 @@ use crate::decision::Subject;
 use crate::fleet::{Group, Member, Memory};
 use crate::ids::ScalingGroupName;
 use crate::scale_down::Stay;
+use crate::scale_up::Bans;
 use crate::text::count;
 
 const MAX_UNPLACED: usize = 100;
@@ -19,6 +20,7 @@ const MAX_UNPLACED: usize = 100;
 pub struct Preview {
     pub(super) groups: BTreeMap<String, Arc<ScalingGroup>>,
     pub(super) memory: Memory,
+    pub(super) bans: Bans,
     pub(super) cost_now: f64,
 }
 
@@ -32,8 +34,8 @@ impl Preview {
 
     pub fn answer(mut self, looked_up: Vec<ScalingGroup>, snapshot: Snapshot<'_>) -> Answer {
         self.groups.extend(looked_up.into_iter().map(|group| (group.name.clone(), Arc::new(group))));
-        let plans =
-            Plans::around(snapshot, &self.groups, &mut self.memory, &BTreeMap::new(), DryRuns::AsIfLive);
+        let hindsight = Hindsight { bans: self.bans, ..Hindsight::default() };
+        let plans = Plans::around(snapshot, &self.groups, &mut self.memory, hindsight, DryRuns::AsIfLive);
 
         let mut findings = Vec::new();
         for name in snapshot.judge.config.node_groups.keys().filter(|name| plans.group(name).is_none()) {

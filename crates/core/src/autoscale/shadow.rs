@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Plans, growth};
 use crate::cluster::Name;
 use crate::decision::{Action, Decision, Subject};
-use crate::fleet::Group;
+use crate::fleet::{Group, taints};
 use crate::scale_down::Stay;
 use crate::text::count;
 use crate::time::{Timestamp, Wake, after, show};
@@ -18,6 +18,8 @@ const PATIENCE: Duration = Duration::from_secs(120);
 struct NodeOpinion {
     node: Name,
     stay: Stay,
+    /// Another autoscaler has tainted it since.
+    is_marked: bool,
 }
 
 /// What the last plan would have done with one group.
@@ -71,7 +73,7 @@ impl Shadow {
 
 fn others_growth(group: &Group, before: &Opinion) -> Option<Decision> {
     let added = group.cloud.desired.saturating_sub(group.resized_from?).div_ceil(group.cloud.unit()) as usize;
-    if added == 0 {
+    if added == 0 || group.memory.rollout_until.is_some() {
         return None;
     }
     let wished = before.nodes_to_add;
@@ -82,8 +84,11 @@ fn others_growth(group: &Group, before: &Opinion) -> Option<Decision> {
 
 fn others_removals(group: &Group, before: &Opinion) -> Vec<Decision> {
     let mut decisions = Vec::new();
-    for (id, NodeOpinion { node, stay }) in &before.nodes {
-        if group.members.iter().all(|member| member.instance.id != *id) {
+    // AWS ends an instance without either sign, as when it takes Spot capacity back.
+    let was_lowered = group.resized_from.is_some_and(|before| before > group.cloud.desired);
+    for (id, NodeOpinion { node, stay, is_marked }) in &before.nodes {
+        let is_autoscalers_work = *is_marked || (was_lowered && group.memory.rollout_until.is_none());
+        if is_autoscalers_work && group.members.iter().all(|member| member.instance.id != *id) {
             let agrees = matches!(
                 stay,
                 Stay::Removed(_) | Stay::Unneeded(_) | Stay::CoolingDown(..) | Stay::Retiring(..)
@@ -99,13 +104,19 @@ fn node_opinions(group: &Group, plans: &Plans, before: &Opinion) -> BTreeMap<Str
     let mut opinions = BTreeMap::new();
     for member in &group.members {
         let id = &member.instance.id;
+        let mut node_taints = member.node.iter().flat_map(|node| &node.taints);
+        let is_marked = node_taints.any(|taint| taints::AUTOSCALERS.contains(&taint.key.as_str()));
         if let Some(node) = &member.node
             && let Some(stay) = plans.down.stays.get(&node.name)
             && *stay != Stay::OthersTaint
         {
-            opinions.insert(id.clone(), NodeOpinion { node: node.name.clone(), stay: stay.clone() });
+            opinions
+                .insert(id.clone(), NodeOpinion { node: node.name.clone(), stay: stay.clone(), is_marked });
         } else if let Some(opinion) = before.nodes.get(id) {
-            opinions.insert(id.clone(), opinion.clone());
+            opinions.insert(
+                id.clone(),
+                NodeOpinion { is_marked: is_marked || opinion.is_marked, ..opinion.clone() },
+            );
         }
     }
     opinions

@@ -24,6 +24,7 @@ pub type Name = Arc<str>;
 pub type Table<T> = HashMap<Name, Arc<T>>;
 
 pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+pub const OS_LABEL: &str = "kubernetes.io/os";
 pub const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 /// The key of a namespaced object in a [`Table`].
@@ -68,6 +69,16 @@ impl Cluster {
 
     pub fn pod_named(&self, namespace: &str, name: &str) -> Option<&Arc<Pod>> {
         self.pods.values().find(|pod| &*pod.namespace == namespace && pod.name == name)
+    }
+
+    /// By its name, its instance's id, or its name up to the first dot.
+    pub fn find_node(&self, name: &str) -> Option<&Arc<Node>> {
+        let is_meant = |node: &&Arc<Node>| {
+            node.instance.as_deref() == Some(name) || node.name.split('.').next() == Some(name)
+        };
+        let by_other_name =
+            || self.nodes.values().filter(is_meant).max_by_key(|node| (node.ready, node.created, &node.name));
+        self.nodes.get(name).or_else(by_other_name)
     }
 
     /// In name order, so that a plan does not depend on the order of a hash map.

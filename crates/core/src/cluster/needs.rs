@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::Resources;
+use super::{HOSTNAME_LABEL, Resources};
 use crate::schema::Labels;
 use crate::selector::Selector;
 use crate::taint::Toleration;
@@ -12,6 +12,7 @@ pub struct Needs {
     /// The effective requests, with one of `pods`.
     pub requests: Resources,
     pub priority: i32,
+    pub never_preempts: bool,
     pub node_selector: Labels,
     pub node_affinity: Option<NodeSelector>,
     pub tolerations: Vec<Toleration>,
@@ -26,6 +27,28 @@ pub struct Needs {
     pub local_volumes: Vec<String>,
     /// Something that the scheduler weighs and `fit` does not.
     pub unmodelled: Option<String>,
+}
+
+/// What [`Needs::unmodelled`] says of a pod that asks for devices through ResourceClaims.
+pub const DEVICE_CLAIMS: &str = "device claims";
+
+impl Needs {
+    pub fn has_device_claims(&self) -> bool {
+        self.unmodelled.as_deref() == Some(DEVICE_CLAIMS)
+    }
+
+    /// Whether its selector or affinity allows one node only, by name.
+    pub fn names_a_node(&self) -> bool {
+        let is_one = |requirement: &NodeRequirement| {
+            requirement.operator == NodeOperator::In && requirement.values.len() == 1
+        };
+        let names_one = |term: &NodeTerm| {
+            term.match_fields.iter().any(is_one)
+                || term.match_expressions.iter().any(|found| found.key == HOSTNAME_LABEL && is_one(found))
+        };
+        let terms = self.node_affinity.as_ref().map(|affinity| affinity.node_selector_terms.as_slice());
+        self.node_selector.contains_key(HOSTNAME_LABEL) || matches!(terms, Some([term]) if names_one(term))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

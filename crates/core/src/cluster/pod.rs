@@ -34,6 +34,13 @@ pub struct Pod {
     pub ready: bool,
     /// A scheduler has looked and found no node.
     pub unschedulable: bool,
+    /// What it said, and when it first refused the pod.
+    pub scheduler_message: Option<Name>,
+    pub unschedulable_since: Option<Timestamp>,
+    /// It was made for one node, which it names.
+    pub is_pinned: bool,
+    /// When its kubelet took it on.
+    pub started: Option<Timestamp>,
     pub ip: Option<std::net::IpAddr>,
     pub created: Timestamp,
     /// When its grace period ends, once it is being deleted.

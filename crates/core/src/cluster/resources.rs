@@ -9,6 +9,16 @@ pub const MEMORY: &str = "memory";
 pub const STORAGE: &str = "ephemeral-storage";
 pub const PODS: &str = "pods";
 pub const GPU: &str = "nvidia.com/gpu";
+pub const EFA: &str = "vpc.amazonaws.com/efa";
+
+/// How each maker's device plugins begin their resource names, whether devices are whole, sliced or shared.
+const ACCELERATOR_FAMILIES: [&str; 5] =
+    ["nvidia.com/", "amd.com/", "habana.ai/", "gpu.intel.com/", "aws.amazon.com/neuron"];
+
+/// `None` for a resource that is no GPU or other accelerator.
+pub fn accelerator_family(resource: &str) -> Option<&'static str> {
+    ACCELERATOR_FAMILIES.into_iter().find(|family| resource.starts_with(family))
+}
 
 /// Amounts by resource name: CPU in millicores, everything else in whole units.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]

@@ -3,6 +3,7 @@
 
 mod facts;
 mod next;
+mod protection;
 mod record;
 mod rules;
 mod terms;
@@ -10,6 +11,8 @@ mod terms;
 pub use crate::annotations::EVICT_DAEMON;
 pub use facts::{Drain, Reply};
 pub use next::{Ending, Eviction, Task};
+pub use protection::node_protection;
+pub(crate) use protection::protected_until;
 pub use record::{ANNOTATION, LOAD_BALANCER_LABEL, Reason, Record, Step};
-pub use rules::{Blocker, Fate, Rules, node_protection};
+pub use rules::{Blocker, Fate, Rules};
 pub use terms::{Terms, Workloads};

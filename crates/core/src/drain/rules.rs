@@ -5,10 +5,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::annotations::{
-    DO_NOT_DISRUPT, EVICT_DAEMON, NO_DELETE, SAFE_TO_EVICT, SAFE_VOLUMES, SCALE_DOWN_DISABLED,
-};
-use crate::cluster::{Budget, Cluster, Name, Node, Phase, Pod};
+use super::protection::pod_protection;
+use crate::annotations::{EVICT_DAEMON, SAFE_TO_EVICT, SAFE_VOLUMES};
+use crate::cluster::{Budget, Cluster, Name, Phase, Pod};
 use crate::fleet::taints::DRAINING;
 use crate::gate::Judge;
 use crate::spec::Drain;
@@ -74,24 +73,6 @@ pub enum Blocker {
     Gate(String),
 }
 
-/// The annotation that keeps a node, if it has one.
-pub fn node_protection(node: &Node) -> Option<&'static str> {
-    let is_true = |key: &&str| node.annotation(key) == Some("true");
-    [SCALE_DOWN_DISABLED, DO_NOT_DISRUPT]
-        .into_iter()
-        .find(is_true)
-        .or(node.annotation(NO_DELETE).filter(|why| !why.is_empty()).map(|_| NO_DELETE))
-}
-
-fn pod_protection(pod: &Pod) -> Option<&'static str> {
-    match (pod.annotation(SAFE_TO_EVICT), pod.annotation(DO_NOT_DISRUPT), pod.annotation(NO_DELETE)) {
-        (Some("false" | "on-completion"), ..) => Some(SAFE_TO_EVICT),
-        (_, Some("true"), _) => Some(DO_NOT_DISRUPT),
-        (.., Some(why)) if !why.is_empty() => Some(NO_DELETE),
-        _ => None,
-    }
-}
-
 pub struct Rules<'a> {
     settings: &'a Drain,
     priority_cutoff: i32,
@@ -126,7 +107,7 @@ impl<'a> Rules<'a> {
         self.judge.cluster
     }
 
-    fn budgets_of(&self, pod: &Pod) -> Vec<&'a Arc<Budget>> {
+    pub(crate) fn budgets_of(&self, pod: &Pod) -> Vec<&'a Arc<Budget>> {
         self.budgets
             .get(&pod.namespace)
             .into_iter()
@@ -146,6 +127,10 @@ impl<'a> Rules<'a> {
         self.budgets_of(pod).pop().filter(|budget| pod.phase == Phase::Running && !is_free(budget))
     }
 
+    pub(crate) fn is_expendable(&self, pod: &Pod) -> bool {
+        pod.needs.priority < self.priority_cutoff
+    }
+
     pub fn fate(&self, pod: &Pod) -> Fate {
         match pod.deleted {
             _ if pod.is_mirror() => return Fate::Ignore("it is a static pod"),
@@ -157,7 +142,7 @@ impl<'a> Rules<'a> {
             _ => {}
         }
         let spares_daemon = pod.annotation(EVICT_DAEMON).is_some_and(|value| value != "true");
-        match (pod_protection(pod), pod.is_daemon()) {
+        match (pod_protection(pod, self.now), pod.is_daemon()) {
             // Such a pod is on every node, so it is never evicted, but it cannot keep its node either.
             (Some(_), true) => Fate::Ignore("it is a DaemonSet's, and asks not to be evicted"),
             (None, true) if spares_daemon => Fate::Ignore("it is a DaemonSet's, and asks not to be evicted"),
@@ -165,14 +150,25 @@ impl<'a> Rules<'a> {
             (Some(annotation), false) => Fate::Block(Blocker::Protected(annotation)),
             (None, false) => match self.blocker(pod) {
                 Some(blocker) => Fate::Block(blocker),
-                None if pod.needs.priority < self.priority_cutoff => Fate::Evict,
+                None if self.is_expendable(pod) => Fate::Evict,
                 None => Fate::Move,
             },
         }
     }
 
+    /// Whether a `NoExecute` taint may take the pod. Kubernetes then deletes it and asks no budget.
+    pub(crate) fn allows_deletion(&self, pod: &Pod, taint: &Taint) -> bool {
+        let is_spared = pod.is_mirror() || (pod.is_daemon() && !taint.repels(&pod.needs.tolerations));
+        if is_spared || pod.phase == Phase::Finished || pod.deleted.is_some() {
+            return true;
+        }
+        pod_protection(pod, self.now).is_none()
+            && self.budgets_of(pod).is_empty()
+            && self.gate_blocker(pod).is_none()
+    }
+
     fn blocker(&self, pod: &Pod) -> Option<Blocker> {
-        let is_expendable = pod.needs.priority < self.priority_cutoff;
+        let is_expendable = self.is_expendable(pod);
         let is_safe = pod.annotation(SAFE_TO_EVICT) == Some("true") || is_expendable;
         (self.replica_blocker(pod).filter(|_| !is_expendable))
             .or_else(|| if is_safe { None } else { self.loss_blocker(pod) })

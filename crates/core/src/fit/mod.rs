@@ -45,6 +45,21 @@ impl Probe {
         self.check_with(slot, &pod_affinity::Domains::of_residents(cluster, &self.pod, slot))
     }
 
+    /// For a node that the scheduler has chosen, which has judged what we cannot: device claims, and
+    /// extended resources that the node does not advertise because such claims provide them.
+    pub fn check_schedulers_choice(&self, slot: &Slot) -> Result<(), Misfit> {
+        let mut slot = slot.clone();
+        for (name, amount) in &self.pod.needs.requests.extended {
+            if slot.node.allocatable.get(name) == 0 {
+                slot.free.set(name, *amount);
+            }
+        }
+        match self.check(&slot) {
+            Err(Misfit::Unmodelled(_)) => Ok(()),
+            verdict => verdict,
+        }
+    }
+
     /// For callers that try many nodes and need no reason: most fail on size alone.
     pub fn fits(&self, slot: &Slot) -> bool {
         slot.shortage(&self.pod.needs.requests).is_none() && self.check(slot).is_ok()

@@ -1,18 +1,20 @@
 //! What the autoscaler must not forget at a restart. It is kept in the cluster as JSON, so a field
 //! may be added but never renamed or given another meaning.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::shape::Learned;
+use super::learned::Learned;
 use crate::cluster::Resources;
 use crate::spec::ScaleUp;
 use crate::time::{Timestamp, after, elapsed};
 
 /// A group that has not failed for this long starts again at the initial backoff.
-const BACKOFF_RESET: Duration = Duration::from_secs(3 * 3600);
+pub(super) const BACKOFF_RESET: Duration = Duration::from_secs(3 * 3600);
+/// How long AWS is given to launch in another zone.
+const ZONE_RETRY: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -54,6 +56,48 @@ pub struct GroupMemory {
     /// Instances that something else has lately taken out of service, by id.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub departed: BTreeMap<String, Departure>,
+    /// What nodes of an earlier template have shown, until one of the current template has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub outdated: Option<Learned>,
+    /// A pod with device claims has run on one of its nodes, which therefore need advertise no accelerator.
+    #[serde(skip_serializing_if = "is_false")]
+    pub has_device_claims: bool,
+    /// The latest nodes that were bought in vain since one last helped.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub duds: Vec<Dud>,
+    /// When the latest node that has helped was bought.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub helped_at: Option<Timestamp>,
+    /// A launch has failed in some of its zones, and AWS may yet deliver in another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry: Option<Retry>,
+    /// AWS is taken to be replacing its instances until then, unless there is another sign of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rollout_until: Option<Timestamp>,
+    /// When someone else raised the desired capacity above `maxSize`, while that may be the surge of an update.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub raised_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_false")]
+    pub is_last_change_undone: bool,
+}
+
+/// A node that could not take the pods that its group's shape promised room to.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Dud {
+    pub bought_at: Timestamp,
+    pub found_at: Timestamp,
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Retry {
+    pub until: Timestamp,
+    pub failed_zones: BTreeSet<String>,
+    pub reason: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -88,9 +132,18 @@ pub struct Sighting {
     /// Its canary found it unhealthy before it was ever used.
     #[serde(skip_serializing_if = "is_false")]
     pub failed_proof: bool,
-    /// Its node was learned from without a declared label, and is learned from again if that comes.
+    /// Kept for programs that set it. Labels are learned whenever they come, so it has no effect.
     #[serde(skip_serializing_if = "is_false")]
     pub lacks_label: bool,
+    /// We saw it launched, and its node may still gain labels, resources and daemons.
+    #[serde(skip_serializing_if = "is_false")]
+    pub is_settling: bool,
+    /// When we bought it, until it has taken a workload.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_trial_since: Option<Timestamp>,
+    /// It has been counted as bought in vain.
+    #[serde(skip_serializing_if = "is_false")]
+    pub is_dud: bool,
     /// We are removing it.
     #[serde(skip_serializing_if = "is_false")]
     pub leaving: bool,
@@ -122,6 +175,40 @@ impl GroupMemory {
         self.desired = Some(desired);
         self.planned_zones.extend_from_slice(zones);
         (self.short_since, self.grew_at) = (Some(now), Some(now));
+        self.is_last_change_undone = false;
+    }
+
+    /// The group will launch another kind of node from now on.
+    pub(super) fn outdate(&mut self, fingerprint: String, now: Timestamp) {
+        self.fingerprint = fingerprint;
+        if let Some(learned) = self.learned.take() {
+            self.outdated = Some(Learned { fell_short: false, ..learned });
+        }
+        self.failed_proofs = 0;
+        self.zone_misses.clear();
+        self.acquit(Timestamp::MAX, now);
+    }
+
+    /// Drops what nodes have taught, and all that holds the group back. Its nodes count as outdated.
+    pub(crate) fn forget(&mut self) {
+        (self.learned, self.outdated, self.backoff) = (None, None, None);
+        (self.failed_proofs, self.has_device_claims) = (0, false);
+        (self.rollout_until, self.raised_at) = (None, None);
+        self.duds.clear();
+        self.undone.clear();
+        self.zone_misses.clear();
+        for sighting in self.instances.values_mut().filter(|sighting| sighting.starting_since.is_none()) {
+            (sighting.outdated, sighting.on_trial_since, sighting.is_dud) = (true, None, false);
+        }
+    }
+
+    /// Forgets the duds that were bought up to then, and ends a back-off that they caused.
+    pub(super) fn acquit(&mut self, bought_until: Timestamp, now: Timestamp) {
+        for dud in self.duds.extract_if(.., |dud| dud.bought_at <= bought_until) {
+            if let Some(backoff) = self.backoff.as_mut().filter(|backoff| backoff.since == dud.found_at) {
+                backoff.until = backoff.until.min(now);
+            }
+        }
     }
 
     /// `desired` is what AWS has said since, and `withdrawn` the units that the change was to take back.
@@ -155,6 +242,7 @@ impl GroupMemory {
 
     pub(crate) fn removed(&mut self, instance: &str, now: Timestamp) {
         self.shrank_at = Some(now);
+        self.is_last_change_undone = false;
         self.set_leaving(instance, true);
     }
 
@@ -174,7 +262,7 @@ impl GroupMemory {
         let pause = match &self.backoff {
             Some(last) if now < last.until => return,
             Some(last) if elapsed(last.since, now) < BACKOFF_RESET => {
-                elapsed(last.since, last.until).saturating_mul(2)
+                elapsed(last.since, last.until).saturating_mul(2).max(settings.initial_backoff)
             }
             _ => settings.initial_backoff,
         };
@@ -182,9 +270,35 @@ impl GroupMemory {
             Some(Backoff { since: now, until: after(now, pause.min(settings.max_backoff)), reason });
     }
 
+    /// Takes a failed launch as AWS words it. One that another of the `zones` could make good is waited out.
+    pub(crate) fn activity_failed(
+        &mut self,
+        message: &str,
+        zones: &[String],
+        settings: &ScaleUp,
+        now: Timestamp,
+    ) {
+        let reason = format!("a launch failed: {message}");
+        let lower = message.to_lowercase();
+        let is_zonal = ["capacity", "availability zone", "subnet"].iter().any(|word| lower.contains(word))
+            && !lower.contains("limit");
+        if is_zonal && zones.len() > 1 {
+            let retry = self.retry.get_or_insert(Retry { until: after(now, ZONE_RETRY), ..Retry::default() });
+            retry
+                .failed_zones
+                .extend(zones.iter().filter(|zone| message.contains(&format!("({zone})"))).cloned());
+            if retry.failed_zones.len() < zones.len() {
+                retry.reason = reason;
+                return;
+            }
+        }
+        self.launch_failed(reason, settings, now);
+    }
+
     /// AWS has said that it cannot launch what is outstanding.
     pub fn launch_failed(&mut self, reason: String, settings: &ScaleUp, now: Timestamp) {
         self.failing = true;
+        self.retry = None;
         self.planned_zones.clear();
         self.back_off(reason, settings, now);
     }

@@ -1,34 +1,39 @@
 //! The node groups as they stand: specs, AWS's view and the cluster's nodes, joined for the planners.
 
+mod learned;
+mod likeness;
 mod memory;
 mod observe;
 mod proof;
+mod residents;
+mod rollout;
 pub mod shape;
+mod starts;
+mod survey;
 mod tags;
 pub mod taints;
+pub(crate) mod trial;
 
-pub use memory::{Backoff, Departure, GroupMemory, Request, Sighting};
+pub use learned::DaemonSize;
+pub(crate) use learned::SETTLING;
+pub(crate) use likeness::difference;
+pub use memory::{Backoff, Departure, Dud, GroupMemory, Request, Retry, Sighting};
 pub use proof::Proof;
 pub use shape::Shape;
+pub use survey::Survey;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Duration;
 
 use crate::cloud::{Instance, ScalingGroup};
-use crate::cluster::{Cluster, Node};
-use crate::config::Config;
-use crate::drain::Record;
+use crate::cluster::Node;
 use crate::spec::{AutoscalerSpec, NodeGroupSpec, ScaleDown};
-use crate::text::quote;
-use crate::time::{Timestamp, Wake, after};
+use crate::taint::Taint;
+use crate::time::Wake;
 
 /// By Auto Scaling group, so that renaming a NodeGroup loses nothing.
 pub type Memory = BTreeMap<String, GroupMemory>;
 
-/// Another autoscaler's taint is taken as a sign of life for this long.
-const FRESH_TAINT: Duration = Duration::from_secs(15 * 60);
-const MAX_UNDONE: usize = 3;
 /// After this many new nodes in a row have failed their canary, the probe is suspected instead.
 const MAX_FAILED_PROOFS: u32 = 3;
 
@@ -156,9 +161,55 @@ impl Group {
     }
 
     /// How many more nodes its own bounds and AWS's allow.
-    pub fn room(&self) -> u32 {
+    fn room_within_bounds(&self) -> u32 {
         let in_aws = self.cloud.max.saturating_sub(self.units()) / self.cloud.unit();
-        if self.no_growth.is_some() { 0 } else { in_aws.min(self.spec.max_size.saturating_sub(self.size())) }
+        in_aws.min(self.spec.max_size.saturating_sub(self.size()))
+    }
+
+    pub fn is_at_maximum(&self) -> bool {
+        self.room_within_bounds() == 0
+    }
+
+    /// How many more nodes may be asked for now.
+    pub fn room(&self) -> u32 {
+        if self.no_growth.is_some() {
+            return 0;
+        }
+        if self.on_probation().is_none() {
+            return self.room_within_bounds();
+        }
+        let is_untried = |member: &Member| member.stage == Stage::Starting;
+        let awaits_one = self.unlaunched > 0 || self.members.iter().any(is_untried);
+        if awaits_one { 0 } else { self.room_within_bounds().min(1) }
+    }
+
+    /// The latest of its nodes, while so many in a row were of no use that it grows by one at a time.
+    pub fn on_probation(&self) -> Option<&Dud> {
+        self.memory.duds.get(trial::MAX_DUDS - 1)
+    }
+
+    /// The shape in that zone, or else any.
+    pub fn shape_in(&self, zone: &str) -> Option<&Shape> {
+        self.shapes.iter().find(|shape| shape.zone == zone).or(self.shapes.first())
+    }
+
+    /// Whether its shape comes from real nodes, of this template or an earlier one.
+    pub(crate) fn is_observed(&self) -> bool {
+        self.memory.learned.is_some() || self.memory.outdated.is_some()
+    }
+
+    /// The taints of its shape that only its nodes have shown.
+    pub(crate) fn undeclared_taints(&self) -> Vec<&Taint> {
+        let taints = self.shapes.first().map_or(&[][..], |shape| &shape.slot.node.taints);
+        if taints.is_empty() {
+            return Vec::new();
+        }
+        let (tagged, launch) =
+            (tags::Tags::of(&self.cloud).template, self.cloud.launch.clone().unwrap_or_default());
+        let declared = [&tagged.taints, &launch.taints, &self.spec.template.taints];
+        let is_declared =
+            |taint: &Taint| declared.iter().copied().flatten().any(|other| other.key == taint.key);
+        taints.iter().filter(|taint| !is_declared(taint)).collect()
     }
 
     pub fn proof(&self, node: &Node) -> Proof {
@@ -172,8 +223,11 @@ impl Group {
     }
 
     /// Nodes in service beyond `maxSize`. While AWS has launched one ahead of ending another, as in an
-    /// instance refresh, the surplus is its own to remove.
+    /// instance refresh, the surplus is its own to remove. So is the surge of an update.
     pub fn excess(&self) -> usize {
+        if self.memory.rollout_until.is_some() || self.memory.raised_at.is_some() {
+            return 0;
+        }
         let in_service =
             self.members.iter().filter(|member| matches!(member.stage, Stage::Ready | Stage::Retiring));
         let surplus = self.cloud.live_units().saturating_sub(self.cloud.desired) / self.cloud.unit();
@@ -186,169 +240,4 @@ pub struct Fleet {
     /// In name order. A NodeGroup whose Auto Scaling group has not been seen is left out.
     pub groups: Vec<Group>,
     pub wake: Wake,
-}
-
-pub struct Survey<'a> {
-    pub config: &'a Config,
-    pub cloud: &'a BTreeMap<String, Arc<ScalingGroup>>,
-    pub cluster: &'a Cluster,
-    pub pauses: &'a Pauses,
-    pub now: Timestamp,
-}
-
-impl Survey<'_> {
-    /// Joins the views, and updates `memory` with what they show.
-    pub fn fleet(&self, memory: &mut Memory) -> Fleet {
-        // An instance that registers under a new name leaves a dead Node behind, which must not speak for it.
-        let mut nodes: HashMap<&str, &Arc<Node>> = HashMap::new();
-        for node in self.cluster.nodes.values() {
-            let Some(instance) = node.instance.as_deref() else { continue };
-            let known = nodes.entry(instance).or_insert(node);
-            if (node.ready, node.created, &node.name) > (known.ready, known.created, &known.name) {
-                *known = node;
-            }
-        }
-        let mut fleet = Fleet { settings: self.config.settings(), groups: Vec::new(), wake: Wake::default() };
-        for (name, object) in &self.config.node_groups {
-            if let Some(cloud) = self.cloud.get(&object.spec.auto_scaling_group) {
-                let memory = memory.entry(cloud.name.clone()).or_default();
-                let group = self.group(name, &object.spec, cloud, &nodes, memory, &mut fleet);
-                fleet.groups.push(group);
-            }
-        }
-        fleet
-    }
-
-    fn group(
-        &self,
-        name: &str,
-        spec: &Arc<NodeGroupSpec>,
-        cloud: &Arc<ScalingGroup>,
-        nodes: &HashMap<&str, &Arc<Node>>,
-        memory: &mut GroupMemory,
-        fleet: &mut Fleet,
-    ) -> Group {
-        let (settings, wake) = (&fleet.settings, &mut fleet.wake);
-        let tags = tags::Tags::read(&cloud.tags);
-        let launch = cloud.launch.clone().unwrap_or_default();
-        let declared = shape::declared(&tags.template, &launch, &spec.template, &settings.scale_up);
-        let promised_labels = declared.labels.keys().filter(|key| {
-            spec.template.labels.contains_key(*key)
-                || cloud.tags.contains_key(&format!("{}label/{key}", tags::PREFIX))
-        });
-        let observation = observe::Observation {
-            group: cloud,
-            declared: &declared,
-            canary: spec.canary.as_deref(),
-            promised_labels: promised_labels.collect(),
-            nodes,
-            cluster: self.cluster,
-            settings: &settings.scale_up,
-            now: self.now,
-        };
-        let resized_from = observation.apply(memory, wake);
-
-        let member = |instance: &Instance| {
-            let node = nodes.get(instance.id.as_str()).map(|node| (*node).clone());
-            let sighting = memory.instances.get(&instance.id).cloned().unwrap_or_default();
-            Member { stage: stage(node.as_deref(), &sighting), instance: instance.clone(), node, sighting }
-        };
-        let members: Vec<Member> = cloud.live().map(member).collect();
-        let starting =
-            members.iter().filter(|member| member.stage == Stage::Starting && !member.sighting.outdated);
-        let starting: Vec<&Node> = starting.filter_map(|member| member.node.as_deref()).collect();
-        let shapes = cloud
-            .launch
-            .iter()
-            .flat_map(|launch| {
-                shape::shapes(cloud, launch, &declared, memory.learned.as_ref(), &starting, self.cluster)
-            })
-            .collect::<Vec<_>>();
-        let missing = cloud.missing_units().div_ceil(cloud.unit());
-        let (own, tagged, base) = (&spec.scale_down, &tags.options, &settings.scale_down);
-        let mut group = Group {
-            name: name.to_owned(),
-            scale_down: ScaleDown {
-                enabled: spec.may_scale_down(settings),
-                unneeded_time: own.unneeded_time.or(tagged.unneeded_time).unwrap_or(base.unneeded_time),
-                unready_time: own.unready_time.or(tagged.unready_time).unwrap_or(base.unready_time),
-                utilization_threshold: own
-                    .utilization_threshold
-                    .or(tagged.utilization_threshold)
-                    .unwrap_or(base.utilization_threshold),
-                gpu_utilization_threshold: own
-                    .gpu_utilization_threshold
-                    .or(tagged.gpu_utilization_threshold)
-                    .unwrap_or(base.gpu_utilization_threshold),
-                ignore_daemon_sets_utilization: own
-                    .ignore_daemon_sets_utilization
-                    .or(tagged.ignore_daemon_sets_utilization)
-                    .unwrap_or(base.ignore_daemon_sets_utilization),
-                ..base.clone()
-            },
-            members,
-            unlaunched: if memory.failing || cloud.is_suspended("Launch") { 0 } else { missing },
-            price: spec
-                .price_per_hour
-                .or(shapes.first().map(|shape| shape::modelled_price(&shape.slot.node.capacity)))
-                .unwrap_or_default(),
-            shapes,
-            dry_run: spec.is_dry_run(settings),
-            spec: spec.clone(),
-            cloud: cloud.clone(),
-            memory: memory.clone(),
-            hands_off: None,
-            no_growth: None,
-            resized_from,
-            tag_problems: tags.problems,
-        };
-        group.hands_off = if self.pauses.covers(name) {
-            Some(HandsOff::Paused)
-        } else {
-            self.rival(&group, wake).map(HandsOff::Rival)
-        };
-        group.no_growth = self.no_growth(&group, wake);
-        group
-    }
-
-    fn rival(&self, group: &Group, wake: &mut Wake) -> Option<String> {
-        if group.dry_run {
-            return None;
-        }
-        let is_marked_by_us = |node: &Node| Record::of(node).is_some() || Record::is_unreadable(node);
-        for node in group.nodes().map(|(_, node)| node).filter(|node| !is_marked_by_us(node)) {
-            for taint in node.taints.iter().filter(|taint| taints::AUTOSCALERS.contains(&taint.key.as_str()))
-            {
-                if taints::stamp_of(taint).is_some_and(|at| !wake.reached(after(at, FRESH_TAINT), self.now)) {
-                    return Some(format!("the node {} has a fresh {} taint", node.name, quote(&taint.key)));
-                }
-            }
-        }
-        let first = group.memory.undone.first().filter(|_| group.memory.undone.len() >= MAX_UNDONE)?;
-        wake.at(after(*first, observe::RIVALRY));
-        Some(format!("{} of our size changes were undone within half an hour", group.memory.undone.len()))
-    }
-
-    fn no_growth(&self, group: &Group, wake: &mut Wake) -> Option<NoGrowth> {
-        let backoff = group.memory.backoff.clone().filter(|backoff| !wake.reached(backoff.until, self.now));
-        let is_foreign = !group.memory.has_joined && group.count(Stage::Lost) > 0;
-        (group.hands_off.clone().map(NoGrowth::HandsOff))
-            .or(group.cloud.launch.clone().err().map(NoGrowth::NoShape))
-            .or(group.cloud.is_suspended("Launch").then_some(NoGrowth::Suspended))
-            .or(is_foreign.then_some(NoGrowth::Foreign))
-            .or(group.suspects_probe().then_some(NoGrowth::ProbeSuspect))
-            .or(backoff.map(NoGrowth::Backoff))
-            .or(group.memory.failing.then_some(NoGrowth::Undelivered))
-    }
-}
-
-fn stage(node: Option<&Node>, sighting: &Sighting) -> Stage {
-    match node {
-        Some(node) if Record::of(node).is_some() => Stage::Draining,
-        _ if sighting.starting_since.is_some() => Stage::Starting,
-        None => Stage::Lost,
-        Some(node) if !node.ready => Stage::Unready,
-        Some(node) if node.taint(taints::RETIRING).is_some() => Stage::Retiring,
-        Some(_) => Stage::Ready,
-    }
 }

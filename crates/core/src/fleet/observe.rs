@@ -6,19 +6,14 @@ use std::time::Duration;
 
 use super::Proof;
 use super::memory::{Departure, GroupMemory, Sighting};
-use super::taints::{UNPROVEN, is_startup};
-use crate::cloud::{Launch, Lifecycle, ScalingGroup};
+use super::residents::Residents;
+use crate::cloud::{Instance, Lifecycle, ScalingGroup};
 use crate::cluster::{Cluster, Node};
 use crate::drain::Record;
 use crate::scale_up::replica_requests;
 use crate::spec::{NodeTemplate, ScaleUp};
 use crate::text::digest;
-use crate::time::{Timestamp, Wake, after, elapsed, show};
-
-/// How long a size change of someone else's counts as undoing one of ours, and is remembered.
-pub const RIVALRY: Duration = Duration::from_secs(30 * 60);
-/// Controllers may label a node after it is ready. A declared label is waited for this long.
-const LABEL_WAIT: Duration = Duration::from_secs(120);
+use crate::time::{Timestamp, Wake, after, show};
 
 /// This long after an instance has ended, its Node and pods have been deleted and its replicas are back.
 const RETURN_TIME: Duration = Duration::from_secs(5 * 60);
@@ -30,10 +25,12 @@ pub struct Observation<'a> {
     pub group: &'a ScalingGroup,
     pub declared: &'a NodeTemplate,
     pub canary: Option<&'a str>,
+    pub max_size: u32,
     /// The declared labels that a real node is expected to have.
     pub promised_labels: Vec<&'a String>,
     /// By instance id.
     pub nodes: &'a HashMap<&'a str, &'a Arc<Node>>,
+    pub residents: &'a Residents<'a>,
     pub cluster: &'a Cluster,
     pub settings: &'a ScaleUp,
     pub now: Timestamp,
@@ -57,10 +54,11 @@ impl Observation<'_> {
                     .instances
                     .values_mut()
                     .for_each(|sighting| sighting.outdated = !memory.fingerprint.is_empty());
-                (memory.fingerprint, memory.learned, memory.failed_proofs) = (fingerprint, None, 0);
-                memory.zone_misses.clear();
+                memory.outdate(fingerprint, self.now);
             }
         }
+        self.note_rollout(memory, resized_from, wake);
+        self.note_rivalry(memory, resized_from);
         self.note_departures(memory, wake);
         self.note_arrivals(memory, is_first_look);
         self.note_failed_proofs(memory);
@@ -69,29 +67,8 @@ impl Observation<'_> {
         resized_from
     }
 
-    /// AWS launches first and terminates later when it balances zones or refreshes instances.
-    fn note_surplus(&self, memory: &mut GroupMemory, is_first_look: bool) {
-        let surplus = self.group.live_units().saturating_sub(self.group.desired);
-        let mut new = self.group.live().filter(|instance| !memory.instances.contains_key(&instance.id));
-        if surplus < self.group.unit() {
-            memory.launched_ahead_at = None;
-        } else if !is_first_look && memory.owed == 0 && new.any(|instance| instance.weight <= surplus) {
-            memory.launched_ahead_at = Some(self.now);
-        }
-    }
-
-    fn note_size(&self, memory: &mut GroupMemory) -> Option<u32> {
-        let is_live = |id: &str| self.group.live().any(|instance| instance.id == id);
-        let we_removed_some = memory.instances.iter().any(|(id, sighting)| sighting.leaving && !is_live(id));
-        let before = memory
-            .desired
-            .replace(self.group.desired)
-            .filter(|before| *before != self.group.desired && !we_removed_some)?;
-        let ours = if self.group.desired < before { memory.grew_at } else { memory.shrank_at };
-        if ours.is_some_and(|ours| elapsed(ours, self.now) < RIVALRY) {
-            memory.undone.push(self.now);
-        }
-        Some(before)
+    pub fn node_of(&self, instance: &Instance) -> Option<&Node> {
+        self.nodes.get(instance.id.as_str()).map(|node| node.as_ref())
     }
 
     fn note_departures(&self, memory: &mut GroupMemory, wake: &mut Wake) {
@@ -137,6 +114,8 @@ impl Observation<'_> {
                     starting_since: Some(self.now),
                     awaited: is_ours || !is_first_look,
                     asked_at: memory.grew_at.filter(|_| is_ours),
+                    is_settling: is_ours || !is_first_look,
+                    on_trial_since: memory.grew_at.filter(|_| is_ours),
                     request,
                     outdated: instance.outdated,
                     ..Sighting::default()
@@ -172,110 +151,6 @@ impl Observation<'_> {
         }
     }
 
-    fn note_starts(&self, memory: &mut GroupMemory, wake: &mut Wake) {
-        let limit = self.settings.max_node_provision_time;
-        let (mut teachers, mut never_started) = (Vec::new(), None);
-        for instance in self.group.live() {
-            let Some(sighting) = memory.instances.get_mut(&instance.id) else { continue };
-            let node = self.nodes.get(instance.id.as_str());
-            let teacher = node.filter(|node| node.ready && !sighting.outdated);
-            let lesson = teacher.map(|node| (&***node, instance.instance_type.as_str()));
-            let has_labels = || teacher.is_some_and(|node| self.has_labels(node));
-            if sighting.lacks_label && has_labels() {
-                sighting.lacks_label = false;
-                teachers.extend(lesson);
-            }
-            let Some(since) = sighting.starting_since else { continue };
-            // A node that was there long before we first looked is not starting, unless a warm pool kept it.
-            let since = node
-                .filter(|node| node.ready)
-                .map_or(since, |node| since.min(node.ready_changed.max(node.created)));
-            let has_started = node.is_some_and(|node| self.has_started(node, wake));
-            // Only a verdict ends this wait, so that a canary agent that is down has no node replaced.
-            let is_on_trial = node.is_some_and(|node| {
-                node.ready && matches!(Proof::of(node, self.canary), Proof::Awaited | Proof::Failed)
-            });
-            if is_on_trial || (!has_started && !wake.reached(after(since, limit), self.now)) {
-                continue;
-            }
-            sighting.starting_since = None;
-            if has_started {
-                memory.failed_proofs = 0;
-            } else if sighting.awaited
-                || (node.is_some() && memory.grew_at.is_some_and(|grew| elapsed(grew, since) < limit))
-            {
-                never_started = Some(&instance.id);
-            }
-            sighting.lacks_label = teacher.is_some() && !has_labels();
-            teachers.extend(lesson);
-        }
-        self.learn(memory, teachers);
-        if let Some(id) = never_started {
-            memory.back_off(
-                format!("the instance {id} did not become a usable node within {}", show(limit)),
-                self.settings,
-                self.now,
-            );
-        }
-    }
-
-    /// `arrivals` are the ready nodes whose start has just ended, each with its instance type.
-    fn learn<'s>(&'s self, memory: &mut GroupMemory, mut arrivals: Vec<(&'s Node, &'s str)>) {
-        let current: Vec<(&Node, &str)> = (self.group.live())
-            .filter(|instance| memory.instances.get(&instance.id).is_some_and(|sighting| !sighting.outdated))
-            .filter_map(|instance| {
-                Some((&***self.nodes.get(instance.id.as_str())?, instance.instance_type.as_str()))
-            })
-            .collect();
-        // One bad boot says nothing of the next node, while another has all that was declared.
-        // The back-off limits how often that hope buys a node in vain.
-        let is_whole = |(node, _): &(&Node, &str)| node.ready && self.has_resources(node);
-        let has_whole = current.iter().any(is_whole);
-        if has_whole && memory.learned.take_if(|learned| learned.fell_short).is_some() {
-            arrivals.clone_from(&current);
-        }
-        arrivals.retain(|arrival| !has_whole || is_whole(arrival));
-        if !arrivals.is_empty() {
-            let learned = memory.learned.get_or_insert_default();
-            learned.update(&arrivals, self.cluster, self.settings);
-            learned.fell_short = !has_whole;
-        }
-        // A taint that every node has since lost was only passing.
-        if let Some(learned) = memory.learned.as_mut().filter(|_| !current.is_empty()) {
-            learned.taints.retain(|taint| current.iter().any(|(node, _)| node.taints.contains(taint)));
-        }
-    }
-
-    /// Whether a node has all that its group promised.
-    fn has_started(&self, node: &Node, wake: &mut Wake) -> bool {
-        node.ready
-            && node.taint(UNPROVEN).is_none()
-            && !node.taints.iter().any(|taint| is_startup(taint, self.settings))
-            && self.has_resources(node)
-            && (self.has_labels(node) || wake.reached(after(node.ready_changed, LABEL_WAIT), self.now))
-    }
-
-    fn has_labels(&self, node: &Node) -> bool {
-        self.promised_labels.iter().all(|key| node.labels.contains_key(*key))
-    }
-
-    fn has_resources(&self, node: &Node) -> bool {
-        let has_accelerators = |launch: &Arc<Launch>| {
-            let mut promised =
-                launch.types.first().into_iter().flat_map(|machine| machine.accelerators.keys());
-            promised.all(|name| {
-                node.allocatable.get(name) > 0
-                    || launch.types.iter().any(|machine| !machine.accelerators.contains_key(name))
-            })
-        };
-        self.group.launch.iter().all(has_accelerators)
-            && self
-                .declared
-                .resources
-                .iter()
-                .all(|(name, amount)| amount.millis() == 0 || node.allocatable.get(name) > 0)
-    }
-
     fn note_shortfall(&self, memory: &mut GroupMemory, wake: &mut Wake) {
         let missing = self.group.missing_units();
         memory.owed = memory.owed.min(missing);
@@ -285,7 +160,6 @@ impl Observation<'_> {
         {
             memory.requests.remove(0);
         }
-        memory.undone.retain(|at| elapsed(*at, self.now) < RIVALRY);
         // AWS launches into the emptiest zone, so to try for another again would buy in vain.
         let size = |zone: &String| self.group.live().filter(|instance| instance.zone == *zone).count();
         memory.zone_misses.retain(|zone, (_, at)| {
@@ -293,7 +167,7 @@ impl Observation<'_> {
                 || !wake.reached(after(*at, self.settings.max_backoff), self.now)
         });
         if missing == 0 {
-            (memory.short_since, memory.failing) = (None, false);
+            (memory.short_since, memory.failing, memory.retry) = (None, false, None);
             let missed: std::collections::BTreeSet<_> = memory.planned_zones.drain(..).collect();
             for zone in missed.into_iter().filter(|_| self.group.zones.len() > 1) {
                 let misses = memory.zone_misses.get(&zone).map_or(0, |(misses, _)| *misses);
@@ -301,6 +175,9 @@ impl Observation<'_> {
                 wake.at(after(self.now, self.settings.max_backoff));
             }
             return;
+        }
+        if let Some(retry) = memory.retry.take_if(|retry| wake.reached(retry.until, self.now)) {
+            memory.launch_failed(retry.reason, self.settings, self.now);
         }
         let limit = self.settings.max_node_provision_time;
         if wake.reached(after(*memory.short_since.get_or_insert(self.now), limit), self.now)

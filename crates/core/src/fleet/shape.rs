@@ -1,22 +1,27 @@
 //! What a group's next node will look like.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
+pub use super::learned::Learned;
+use super::residents::Residents;
 use super::taints;
 use crate::cloud::{InstanceType, Launch, ScalingGroup};
-use crate::cluster::{AttachLimits, Cluster, EBS_DRIVER, HOSTNAME_LABEL, Node, Pod, Resources, ZONE_LABEL};
+use crate::cluster::{
+    AttachLimits, Cluster, EBS_DRIVER, EFA, Needs, Node, OS_LABEL, Pod, Resources, ZONE_LABEL,
+    accelerator_family,
+};
 use crate::fit::{Slot, admits};
 use crate::schema::Labels;
-use crate::spec::{NodeTemplate, ScaleUp};
+use crate::spec::{AutoscalerSpec, NodeTemplate, ScaleUp};
 use crate::taint::Taint;
 
+/// The name of a shape's node.
+pub(crate) const NEW_NODE: &str = "(new node)";
 const MIB: i64 = 1 << 20;
 const ZONE_LABELS: [&str; 3] =
     [ZONE_LABEL, "failure-domain.beta.kubernetes.io/zone", "topology.ebs.csi.aws.com/zone"];
-const TYPE_LABELS: [&str; 2] = ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
+pub(crate) const TYPE_LABELS: [&str; 2] =
+    ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
 const ARCH_LABELS: [&str; 2] = ["kubernetes.io/arch", "beta.kubernetes.io/arch"];
 /// The root disk of the EKS images, for a launch template that names none.
 const DEFAULT_DISK: i64 = 20 << 30;
@@ -27,64 +32,6 @@ pub struct Shape {
     pub zone: String,
     pub slot: Slot,
     pub learned: bool,
-}
-
-/// What real nodes of the group have shown.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct Learned {
-    pub labels: Labels,
-    /// Labels that differ by zone, such as the zone's id.
-    pub zone_labels: BTreeMap<String, Labels>,
-    pub taints: Vec<Taint>,
-    /// By instance type.
-    pub allocatable: BTreeMap<String, Resources>,
-    /// What static pods take.
-    pub static_requests: Resources,
-    pub attach_limits: AttachLimits,
-    /// Those nodes lacked a declared resource. The first node that has them all is learned from afresh.
-    pub fell_short: bool,
-}
-
-impl Learned {
-    /// Takes what all of `nodes`, each with its instance type, have in common.
-    pub fn update(&mut self, nodes: &[(&Node, &str)], cluster: &Cluster, settings: &ScaleUp) {
-        let Some((first, _)) = nodes.first() else { return };
-        let is_zonal =
-            |key: &str| key.ends_with("/zone") || key.ends_with("/zone-id") || key.ends_with("/eniConfig");
-        self.labels = first.labels.clone();
-        self.labels.retain(|key, value| {
-            key != HOSTNAME_LABEL
-                && !is_zonal(key)
-                && nodes.iter().all(|(node, _)| node.label(key) == Some(value))
-        });
-        self.labels.remove(crate::drain::LOAD_BALANCER_LABEL);
-        self.taints = first.taints.clone();
-        self.taints.retain(|taint| {
-            taints::is_lasting(taint, settings) && nodes.iter().all(|(node, _)| node.taints.contains(taint))
-        });
-        self.attach_limits =
-            cluster.attach_limits.get(&first.name).map(|limits| (**limits).clone()).unwrap_or_default();
-        self.static_requests = Resources::default();
-        let statics =
-            cluster.pods.values().filter(|pod| pod.is_mirror() && pod.node.as_ref() == Some(&first.name));
-        statics.for_each(|pod| self.static_requests.add(&pod.needs.requests));
-
-        let mut allocatable: BTreeMap<String, Resources> = BTreeMap::new();
-        for (node, instance_type) in nodes {
-            allocatable
-                .entry((*instance_type).to_owned())
-                .or_insert_with(|| node.allocatable.clone())
-                .lower_to(&node.allocatable);
-            let zonal = node
-                .labels
-                .iter()
-                .filter(|(key, _)| is_zonal(key))
-                .map(|(key, value)| (key.clone(), value.clone()));
-            self.zone_labels.extend(node.label(ZONE_LABEL).map(|zone| (zone.to_owned(), zonal.collect())));
-        }
-        self.allocatable.extend(allocatable);
-    }
 }
 
 fn capacity(machine: &InstanceType, launch: &Launch) -> Resources {
@@ -100,17 +47,18 @@ fn capacity(machine: &InstanceType, launch: &Launch) -> Resources {
 /// Capacity less what the EKS images reserve.
 fn estimate(machine: &InstanceType, launch: &Launch) -> Resources {
     let capacity = capacity(machine, launch);
-    let cores = |from: i64, to: i64| (machine.vcpus.min(to) - from).max(0);
+    let vcpus = machine.enabled_vcpus.unwrap_or(machine.vcpus);
+    let cores = |from: i64, to: i64| (vcpus.min(to) - from).max(0);
     let reserved_cpu = 60 * cores(0, 1) + 10 * cores(1, 2) + 5 * cores(2, 4) + 5 * cores(4, i64::MAX) / 2;
     // The kernel sees less than EC2 advertises. Guessing low can only put off a pod that would just
     // have fitted, and the first real node corrects the guess.
     let visible_memory = capacity.memory / 1000 * 925;
     Resources {
-        cpu: capacity.cpu - reserved_cpu,
+        cpu: vcpus * 1000 - reserved_cpu,
         memory: (visible_memory - (255 + 11 * capacity.pods + 100) * MIB).max(0),
         storage: (capacity.storage / 10 * 9 - (1 << 30)).max(0),
         pods: capacity.pods.min(if machine.vcpus > 30 { 250 } else { 110 }),
-        extended: capacity.extended,
+        extended: capacity.extended.into_iter().chain(machine.devices.clone()).collect(),
     }
 }
 
@@ -149,79 +97,190 @@ pub fn shapes(
     starting: &[&Node],
     cluster: &Cluster,
 ) -> Vec<Shape> {
-    let mut allocatable = smallest(launch.types.iter().map(|machine| {
-        learned.and_then(|learned| learned.allocatable.get(&machine.name).cloned()).unwrap_or_else(|| {
-            let mut amounts = estimate(machine, launch);
-            declared.resources.iter().for_each(|(name, quantity)| amounts.set_quantity(name, *quantity));
-            amounts
-        })
-    }));
-    // Until they have started and been learned from, a pod that they disappoint would have another bought.
-    for node in starting {
-        let reported = node.allocatable.iter().filter(|(name, amount)| *amount < allocatable.get(name));
-        reported.collect::<Vec<_>>().into_iter().for_each(|(name, amount)| allocatable.set(name, amount));
-    }
-    let capacity = smallest(launch.types.iter().map(|machine| capacity(machine, launch)));
+    let (residents, settings) = (&Residents::of(cluster), &AutoscalerSpec::default().scale_up);
+    Sources { launch, declared, learned, outdated: None, starting, residents, cluster, settings }
+        .shapes(group)
+}
 
-    let mut labels = learned.map_or_else(|| declared.labels.clone(), |learned| learned.labels.clone());
-    let mut describe = |keys: &[&str], of: fn(&InstanceType) -> &String| {
-        let common = launch
-            .types
-            .first()
-            .map(of)
-            .filter(|first| launch.types.iter().all(|machine| of(machine) == *first));
-        for key in keys {
-            match common {
-                Some(value) => drop(labels.entry((*key).to_owned()).or_insert_with(|| value.clone())),
-                None if declared.labels.contains_key(*key) => {}
-                None => drop(labels.remove(*key)),
-            }
-        }
-    };
-    describe(&TYPE_LABELS, |machine| &machine.name);
-    describe(&ARCH_LABELS, |machine| &machine.architecture);
-    let region = launch.region.as_str();
-    let built_in = [
-        ("kubernetes.io/os", "linux"),
-        ("beta.kubernetes.io/os", "linux"),
-        ("topology.kubernetes.io/region", region),
-        ("failure-domain.beta.kubernetes.io/region", region),
-    ];
-    for (key, value) in built_in {
-        labels.entry(key.to_owned()).or_insert_with(|| value.to_owned());
-    }
-    let estimated_limit = launch
-        .types
-        .iter()
-        .filter_map(|machine| machine.volume_limit)
-        .min()
-        .map(|limit| (EBS_DRIVER.to_owned(), limit));
-    let attach_limits: Arc<AttachLimits> = Arc::new(
-        estimated_limit
-            .into_iter()
-            .chain(learned.into_iter().flat_map(|l| l.attach_limits.clone()))
-            .collect(),
-    );
+/// All that is known of a group's next node.
+pub(super) struct Sources<'a> {
+    pub launch: &'a Launch,
+    pub declared: &'a NodeTemplate,
+    pub learned: Option<&'a Learned>,
+    /// Stands in for `learned`, and gives way to what is declared. Where it differs from the estimate the
+    /// larger is taken: a shape that is too large costs one node, and one that is too small is never put right.
+    pub outdated: Option<&'a Learned>,
+    pub starting: &'a [&'a Node],
+    pub residents: &'a Residents<'a>,
+    pub cluster: &'a Cluster,
+    pub settings: &'a ScaleUp,
+}
 
-    let in_zone = |zone: &String| {
-        let mut labels = labels.clone();
-        labels.extend(ZONE_LABELS.map(|key| (key.to_owned(), zone.clone())));
-        labels.extend(learned.and_then(|learned| learned.zone_labels.get(zone).cloned()).unwrap_or_default());
-        let taints = learned.map_or(&declared.taints, |learned| &learned.taints).clone();
-        let node = Node {
-            labels,
-            taints,
-            allocatable: allocatable.clone(),
-            capacity: capacity.clone(),
+impl Sources<'_> {
+    fn lesson(&self) -> Option<&Learned> {
+        self.learned.or(self.outdated)
+    }
+
+    pub fn shapes(&self, group: &ScalingGroup) -> Vec<Shape> {
+        let common = Node {
+            labels: self.labels(),
+            taints: self.taints(),
+            allocatable: self.allocatable(),
+            capacity: smallest(self.launch.types.iter().map(|machine| capacity(machine, self.launch))),
             ready: true,
             ..Node::default()
         };
-        let mut slot = Slot::new(Arc::new(node), attach_limits.clone()).named("(new node)");
-        learned.into_iter().for_each(|learned| slot.free.subtract(&learned.static_requests));
-        daemons(cluster, &slot.node.clone()).for_each(|(_, pod)| slot.push(cluster, pod));
-        Shape { zone: zone.clone(), slot, learned: learned.is_some() }
-    };
-    group.zones.iter().map(in_zone).collect()
+        let attach_limits = Arc::new(self.attach_limits());
+        let in_zone = |zone: &String| {
+            let mut node = common.clone();
+            node.labels.extend(ZONE_LABELS.map(|key| (key.to_owned(), zone.clone())));
+            let mut slot = Slot::new(Arc::new(node), attach_limits.clone()).named(NEW_NODE);
+            if let Some(lesson) = self.lesson() {
+                let zonal = lesson.zone_labels.get(zone).cloned().unwrap_or_default();
+                Arc::make_mut(&mut slot.node).labels.extend(zonal);
+            }
+            if let Some(learned) = self.learned {
+                slot.free.subtract(&learned.static_requests);
+            }
+            for (uid, template) in daemons(self.cluster, &slot.node.clone()) {
+                slot.push(self.cluster, &self.real_daemon(uid, template));
+            }
+            Shape { zone: zone.clone(), slot, learned: self.learned.is_some() }
+        };
+        group.zones.iter().map(in_zone).collect()
+    }
+
+    fn allocatable(&self) -> Resources {
+        let mut allocatable = smallest(self.launch.types.iter().map(|machine| self.allocatable_of(machine)));
+        // Until they have started and been learned from, a pod that they disappoint would have another bought.
+        for (name, amount) in self.starting.iter().flat_map(|node| node.allocatable.iter()) {
+            allocatable.set(name, amount.min(allocatable.get(name)));
+        }
+        allocatable
+    }
+
+    fn allocatable_of(&self, machine: &InstanceType) -> Resources {
+        if let Some(seen) = self.learned.and_then(|learned| learned.allocatable.get(&machine.name)) {
+            return seen.clone();
+        }
+        let mut amounts = estimate(machine, self.launch);
+        if let Some(lesson) = self.lesson() {
+            // What a plugin gives to every type that has been seen, it will give to this one.
+            let mut shared = smallest(lesson.allocatable.values().cloned()).extended;
+            shared.retain(|name, _| accelerator_family(name).is_none() && name != EFA);
+            amounts.raise_to(&Resources { extended: shared, ..Resources::default() });
+            amounts.raise_to(&lesson.allocatable.get(&machine.name).cloned().unwrap_or_default());
+        }
+        for (name, quantity) in &self.declared.resources {
+            amounts.set_quantity(name, *quantity);
+        }
+        amounts
+    }
+
+    fn labels(&self) -> Labels {
+        let mut labels = match self.learned {
+            Some(learned) => learned.labels.clone(),
+            None => {
+                let mut labels = self.outdated.map(|lesson| lesson.labels.clone()).unwrap_or_default();
+                labels.retain(|key, _| ![TYPE_LABELS, ARCH_LABELS].as_flattened().contains(&key.as_str()));
+                labels.extend(self.declared.labels.clone());
+                labels
+            }
+        };
+        self.describe(&mut labels, &TYPE_LABELS, |machine| &machine.name);
+        self.describe(&mut labels, &ARCH_LABELS, |machine| &machine.architecture);
+        let os = labels.get(OS_LABEL).cloned().unwrap_or_else(|| "linux".to_owned());
+        let built_in = [
+            (OS_LABEL, &os),
+            ("beta.kubernetes.io/os", &os),
+            ("topology.kubernetes.io/region", &self.launch.region),
+            ("failure-domain.beta.kubernetes.io/region", &self.launch.region),
+        ];
+        for (key, value) in built_in {
+            labels.entry(key.to_owned()).or_insert_with(|| value.clone());
+        }
+        labels
+    }
+
+    /// Sets labels whose value follows from the instance type, if it is the same for all the group's types.
+    fn describe(&self, labels: &mut Labels, keys: &[&str], value_of: fn(&InstanceType) -> &String) {
+        let mut values = self.launch.types.iter().map(value_of);
+        let common = values.next().filter(|first| values.all(|other| other == *first));
+        for key in keys {
+            if let Some(value) = common {
+                labels.entry((*key).to_owned()).or_insert_with(|| value.clone());
+            } else if !self.declared.labels.contains_key(*key) {
+                labels.remove(*key);
+            }
+        }
+    }
+
+    fn taints(&self) -> Vec<Taint> {
+        let mut taints = if self.learned.is_some() { Vec::new() } else { self.declared.taints.clone() };
+        for seen in self.lesson().iter().flat_map(|lesson| &lesson.taints) {
+            if taints::is_lasting(seen, self.settings)
+                && taints.iter().all(|other| other.key != seen.key || self.learned.is_some())
+            {
+                taints.push(seen.clone());
+            }
+        }
+        taints
+    }
+
+    fn attach_limits(&self) -> AttachLimits {
+        let estimated = self.launch.types.iter().filter_map(|machine| machine.volume_limit).min();
+        let mut limits: AttachLimits =
+            estimated.map(|limit| (EBS_DRIVER.to_owned(), limit)).into_iter().collect();
+        if let Some(learned) = self.learned {
+            limits.extend(learned.attach_limits.clone());
+        }
+        limits
+    }
+
+    /// The DaemonSet's pod with the requests that real ones have: on this group's nodes, or else anywhere.
+    fn real_daemon(&self, uid: &str, template: &Arc<Pod>) -> Arc<Pod> {
+        let seen = self.lesson().and_then(|lesson| lesson.daemons.get(uid));
+        let seen = seen.filter(|size| size.template == template.needs.requests).map(|size| &size.real);
+        let mut requests = template.needs.requests.clone();
+        if let Some(real) = seen.or(self.residents.newest_daemon(uid).map(|pod| &pod.needs.requests)) {
+            requests.raise_to(real);
+        }
+        if requests == template.needs.requests {
+            return template.clone();
+        }
+        let needs = Arc::new(Needs { requests, ..(*template.needs).clone() });
+        Arc::new(Pod { uid: uid.into(), needs, ..(**template).clone() })
+    }
+}
+
+impl Shape {
+    /// A young node as it will be once it has what this shape promises and it still lacks.
+    pub(crate) fn completed(&self, node: &Node, settings: &ScaleUp) -> Node {
+        let mut node = node.clone();
+        node.taints.retain(|taint| !taints::is_startup(taint, settings));
+        for (key, value) in &self.slot.node.labels {
+            if !node.labels.contains_key(key) {
+                node.labels.insert(key.clone(), value.clone());
+            }
+        }
+        for (name, amount) in self.slot.node.allocatable.iter() {
+            if node.allocatable.get(name) == 0 {
+                node.allocatable.set(name, amount);
+            }
+        }
+        node
+    }
+
+    /// The daemons that have yet to land on a young node.
+    pub(crate) fn missing_daemons(&self, slot: &Slot, cluster: &Cluster) -> Vec<Arc<Pod>> {
+        let has_landed = |uid: &str| {
+            slot.pods.iter().any(|pod| pod.owner.as_ref().is_some_and(|owner| &*owner.uid == uid))
+        };
+        let missing = daemons(cluster, &slot.node).filter(|(uid, _)| !has_landed(uid));
+        let as_foreseen =
+            |(uid, template)| self.slot.pods.iter().find(|pod| &*pod.uid == uid).unwrap_or(template).clone();
+        missing.map(as_foreseen).collect()
+    }
 }
 
 /// The DaemonSets that would run on a node, each with its UID.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::cloud::ScalingGroup;
 use crate::names;
 use crate::schema::fraction;
 use crate::spec::{GroupScaleDown, NodeTemplate};
@@ -20,6 +21,14 @@ pub struct Tags {
 }
 
 impl Tags {
+    /// Those of the group and of its managed node group. The group's own win.
+    pub fn of(group: &ScalingGroup) -> Tags {
+        let mut tags = group.launch.as_ref().map(|launch| launch.tags.clone()).unwrap_or_default();
+        tags.retain(|key, _| key.starts_with(PREFIX));
+        tags.extend(group.tags.clone());
+        Tags::read(&tags)
+    }
+
     pub fn read(tags: &BTreeMap<String, String>) -> Tags {
         let mut read = Tags::default();
         for (key, value) in tags {

@@ -1,11 +1,13 @@
 //! The flags of a Cluster Autoscaler Deployment, and its priority expander's ConfigMap.
 
-use regex::Regex;
 use serde_json::{Value as Json, json};
 
+use super::command::Command;
 use super::{Imported, parse_nodes_flag, set};
 use crate::document::{Node, Value, parse_str};
+use crate::schema::Pattern;
 use crate::spec::{AUTOSCALER_NAME, Kind};
+use crate::text::quote;
 
 const FIELDS: [(&str, &str); 27] = [
     ("balance-similar-node-groups", "scaleUp.balanceSimilarGroups"),
@@ -45,7 +47,7 @@ const LISTS: [(&str, &str); 4] = [
 ];
 
 /// The priority expander's patterns, if `object` is its ConfigMap.
-pub(super) fn priorities(object: &Node, out: &mut Imported) -> Vec<(i32, Regex)> {
+pub(super) fn priorities(object: &Node, out: &mut Imported) -> Vec<(i32, Pattern)> {
     let table = parse_str(object.text_at(&["data", "priorities"]).unwrap_or_default())
         .map_err(|error| out.errors.push(format!("data.priorities: {error}")))
         .unwrap_or_default();
@@ -59,8 +61,8 @@ pub(super) fn priorities(object: &Node, out: &mut Imported) -> Vec<(i32, Regex)>
                 .push(format!("the priority {} is not carried: it must hold a list of patterns", entry.key));
         }
         for pattern in entry.node.items().iter().map(|item| item.text().filter(|_| !item.is_null())) {
-            match (entry.key.parse(), pattern.map(Regex::new)) {
-                (Ok(priority), Some(Ok(regex))) => rules.push((priority, regex)),
+            match (entry.key.parse(), pattern.map(Pattern::parse)) {
+                (Ok(priority), Some(Ok(pattern))) => rules.push((priority, pattern)),
                 _ => out.notes.push(format!(
                     "the priority {} for {} is not carried: it is no number and pattern",
                     entry.key,
@@ -72,36 +74,36 @@ pub(super) fn priorities(object: &Node, out: &mut Imported) -> Vec<(i32, Regex)>
     rules
 }
 
-/// Each flag with its value, from `--a=b`, `--a b` or a bare `--a`.
-fn flags(container: &Node) -> Vec<(&str, &str)> {
-    const QUOTES: [char; 2] = ['"', '\''];
-    let words = ["command", "args"]
-        .into_iter()
-        .filter_map(|key| container.get(key))
-        .flat_map(Node::items)
-        .filter_map(Node::text);
-    // A command that runs through a shell is one long word.
-    let words = words
-        .filter(|word| !matches!(*word, "-c" | "-ec"))
-        .flat_map(|word| if word.starts_with('-') { vec![word] } else { word.split_whitespace().collect() });
-    let mut words = words.filter(|word| *word != "\\").map(|word| word.trim_matches(QUOTES)).peekable();
-    let is_flag = |word: &str| {
-        word.strip_prefix('-').is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
-    };
-    let mut flags = Vec::new();
-    while let Some(word) = words.find(|word| is_flag(word)) {
-        let word = word.trim_start_matches('-');
-        flags.push(
-            word.split_once('=')
-                .map(|(flag, value)| (flag, value.trim_matches(QUOTES)))
-                .unwrap_or_else(|| (word, words.next_if(|next| !is_flag(next)).unwrap_or("true"))),
-        );
-    }
-    flags
+const SWITCHES: [&str; 6] = [
+    "balance-similar-node-groups",
+    "scale-down-enabled",
+    "ignore-daemonsets-utilization",
+    "skip-nodes-with-local-storage",
+    "skip-nodes-with-system-pods",
+    "skip-nodes-with-custom-controller-pods",
+];
+
+/// Flags that are carried, or passed on, in a way of their own.
+const OTHERS: [&str; 6] = [
+    "max-graceful-termination-sec",
+    "cores-total",
+    "memory-total",
+    "expander",
+    "nodes",
+    "node-group-auto-discovery",
+];
+
+fn ours(table: &[(&str, &'static str)], flag: &str) -> Option<&'static str> {
+    table.iter().find(|(theirs, _)| *theirs == flag).map(|(_, ours)| *ours)
 }
 
-/// Returns whether the Deployment is Cluster Autoscaler's.
-pub(super) fn convert(deployment: &Node, priorities: &[(i32, Regex)], out: &mut Imported) -> bool {
+/// Returns whether the Deployment is Cluster Autoscaler's. `priorities` are in falling order.
+pub(super) fn convert(
+    deployment: &Node,
+    objects: &[&Node],
+    priorities: &[(i32, Pattern)],
+    out: &mut Imported,
+) -> bool {
     let containers = deployment.at(&["spec", "template", "spec", "containers"]).map_or(&[][..], Node::items);
     let is_autoscaler = |container: &&Node| {
         ["image", "name"]
@@ -109,73 +111,138 @@ pub(super) fn convert(deployment: &Node, priorities: &[(i32, Regex)], out: &mut 
             .any(|key| container.text_at(&[key]).is_some_and(|text| text.contains("cluster-autoscaler")))
     };
     let Some(container) = containers.iter().find(is_autoscaler) else { return false };
-    let mut spec = json!({"scaleUp": {}});
-    let push = |spec: &mut Json, list: &str, value: &str| {
-        let mut items = spec["scaleUp"][list].as_array().cloned().unwrap_or_default();
-        items.push(value.into());
-        spec["scaleUp"][list] = items.into();
+    let command = Command::of(container, objects);
+    let unknown = |variable: &str| {
+        format!("the value of {} is not in the input; write it in, or add its ConfigMap", quote(variable))
     };
-    let mut has_discovery = false;
-    for (flag, value) in flags(container) {
-        let mut skip = |why: &str| out.notes.push(format!("--{flag}={value} is not carried: {why}"));
-        let upper = value.split_once(':').map_or(value, |(_, upper)| upper);
-        match (
-            flag,
-            FIELDS.iter().find(|(theirs, _)| *theirs == flag),
-            LISTS.iter().find(|(theirs, _)| *theirs == flag),
-        ) {
-            ("max-nodes-total", ..) if value == "0" => {}
-            (_, Some((_, ours)), _) => set(&mut spec, ours, value),
-            (.., Some((_, ours))) => value.split(',').for_each(|item| push(&mut spec, ours, item)),
-            ("max-graceful-termination-sec", ..) => {
-                set(&mut spec, "drain.maxGracePeriod", format!("{value}s"))
+    out.errors.extend(command.unknown_words().map(unknown));
+
+    let mut conversion = Conversion { spec: json!({"scaleUp": {}}), priorities, lists_groups: false, out };
+    for (flag, value) in command.flags() {
+        let matters =
+            ours(&FIELDS, &flag).or(ours(&LISTS, &flag)).is_some() || OTHERS.contains(&flag.as_str());
+        match command.unknown_variable(value) {
+            Some(variable) if matters => {
+                conversion.out.errors.push(format!("--{flag}: {}", unknown(variable)))
             }
-            ("cores-total" | "memory-total", ..) => {
-                let (ours, unit) =
-                    if flag == "cores-total" { ("limits.maxCpu", "") } else { ("limits.maxMemory", "Gi") };
-                set(&mut spec, ours, format!("{upper}{unit}"));
-                if !value.starts_with("0:") {
-                    skip("only its upper bound is; use minSize for a lower one");
-                }
-            }
-            ("expander", ..) => value.split(',').for_each(|name| match name {
-                "least-waste" | "most-pods" | "priority" => push(&mut spec, "expanders", name),
-                "price" => push(&mut spec, "expanders", "lowest-cost"),
-                _ => skip(&format!("there is no {name} expander, so the lowest cost decides")),
-            }),
-            ("nodes", ..) => match parse_nodes_flag(value) {
-                Ok(group) => {
-                    let mut spec = group.spec();
-                    spec["dryRun"] = true.into();
-                    spec["priority"] = priorities
-                        .iter()
-                        .filter(|(_, pattern)| pattern.is_match(&group.name))
-                        .map(|(priority, _)| *priority)
-                        .max()
-                        .into();
-                    out.add(Kind::NodeGroup, &group.name(), &spec);
-                }
-                Err(why) => out.errors.push(format!("--nodes: {why}")),
-            },
-            ("node-group-auto-discovery", ..) => {
-                has_discovery = true;
-                skip(
-                    "give it as it is to `slipway agent autoscaler`; the Autoscaler below is in dry run until you change that",
-                );
-            }
-            ("scan-interval" | "namespace" | "leader-elect", ..) => {
-                skip("it is a flag of `slipway agent autoscaler`")
-            }
-            ("cloud-provider", ..) if value == "aws" => {}
-            _ => skip("Slipway has no such setting"),
+            _ => conversion.take(&flag, value),
         }
     }
-    if has_discovery {
-        spec["dryRun"] = true.into();
-        if !priorities.is_empty() {
-            out.notes.push("priorities are not carried for discovered groups: write a NodeGroup with a priority for each".into());
-        }
-    }
-    out.add(Kind::Autoscaler, AUTOSCALER_NAME, &spec);
+    conversion.finish(objects);
     true
+}
+
+/// The Autoscaler so far.
+struct Conversion<'a> {
+    spec: Json,
+    priorities: &'a [(i32, Pattern)],
+    lists_groups: bool,
+    out: &'a mut Imported,
+}
+
+impl Conversion<'_> {
+    fn push(&mut self, list: &str, value: &str) {
+        let mut items = self.spec["scaleUp"][list].as_array().cloned().unwrap_or_default();
+        items.push(value.into());
+        self.spec["scaleUp"][list] = items.into();
+    }
+
+    fn skip(&mut self, flag: &str, value: &str, why: &str) {
+        self.out.notes.push(format!("--{flag}={value} is not carried: {why}"));
+    }
+
+    fn take(&mut self, flag: &str, value: &str) {
+        if let Some(field) = ours(&FIELDS, flag) {
+            return self.set_field(flag, field, value);
+        }
+        if let Some(list) = ours(&LISTS, flag) {
+            return value.split(',').for_each(|item| self.push(list, item));
+        }
+        match flag {
+            "max-graceful-termination-sec" => {
+                set(&mut self.spec, "drain.maxGracePeriod", format!("{value}s"))
+            }
+            "cores-total" => self.set_limit(flag, value, "limits.maxCpu", ""),
+            "memory-total" => self.set_limit(flag, value, "limits.maxMemory", "Gi"),
+            "expander" => value.split(',').for_each(|name| match name {
+                "least-waste" | "most-pods" | "priority" => self.push("expanders", name),
+                "price" => self.push("expanders", "lowest-cost"),
+                _ => self.skip(
+                    flag,
+                    value,
+                    &format!("there is no {name} expander, so the lowest cost decides"),
+                ),
+            }),
+            "nodes" => self.add_group(value),
+            "node-group-auto-discovery" => {
+                self.spec["dryRun"] = true.into();
+                let why = "give it as it is to `slipway agent autoscaler`; the Autoscaler below is in dry run \
+                           until you change that";
+                self.skip(flag, value, why);
+            }
+            "scan-interval" | "namespace" | "leader-elect" => {
+                self.skip(flag, value, "it is a flag of `slipway agent autoscaler`");
+            }
+            "cloud-provider" if value == "aws" => {}
+            _ => self.skip(flag, value, "Slipway has no such setting"),
+        }
+    }
+
+    fn set_field(&mut self, flag: &str, field: &str, value: &str) {
+        match (flag, value) {
+            ("max-nodes-total", "0") => {}
+            (_, "1" | "t" | "T") if SWITCHES.contains(&flag) => set(&mut self.spec, field, true),
+            (_, "0" | "f" | "F") if SWITCHES.contains(&flag) => set(&mut self.spec, field, false),
+            ("max-total-unready-percentage", _) => match value.parse::<f64>() {
+                // Rounding down stops removals sooner, never later.
+                Ok(percent) if percent.fract() > 0.0 => {
+                    let whole = percent.floor();
+                    self.out.notes.push(format!("--{flag}={value} is rounded down to {whole}"));
+                    set(&mut self.spec, field, whole.to_string());
+                }
+                _ => set(&mut self.spec, field, value),
+            },
+            _ => set(&mut self.spec, field, value),
+        }
+    }
+
+    fn set_limit(&mut self, flag: &str, range: &str, field: &str, unit: &str) {
+        let upper = range.split_once(':').map_or(range, |(_, upper)| upper);
+        set(&mut self.spec, field, format!("{upper}{unit}"));
+        if !range.starts_with("0:") {
+            self.skip(flag, range, "only its upper bound is; use minSize for a lower one");
+        }
+    }
+
+    fn add_group(&mut self, flag_value: &str) {
+        match parse_nodes_flag(flag_value) {
+            Ok(group) => {
+                let rule = self.priorities.iter().find(|(_, pattern)| pattern.matches(&group.name));
+                let mut spec = group.spec();
+                spec["dryRun"] = true.into();
+                spec["priority"] = rule.map(|(priority, _)| *priority).into();
+                self.out.add(Kind::NodeGroup, &group.name(), &spec);
+                self.lists_groups = true;
+            }
+            Err(why) => self.out.errors.push(format!("--nodes: {why}")),
+        }
+    }
+
+    fn finish(mut self, objects: &[&Node]) {
+        let expanders = self.spec["scaleUp"].get("expanders").and_then(Json::as_array);
+        let has_table = objects.iter().any(|object| object.at(&["data", "priorities"]).is_some());
+        if expanders.is_some_and(|names| names.contains(&"priority".into())) && !has_table {
+            self.out.notes.push(
+                "--expander=priority has no priorities, so all groups rank alike: add the ConfigMap \
+                 cluster-autoscaler-priority-expander to the input"
+                    .into(),
+            );
+        }
+        let has_discovery = self.spec.get("dryRun").is_some();
+        if (has_discovery || !self.lists_groups) && !self.priorities.is_empty() {
+            let rule = |(priority, pattern): &(i32, Pattern)| json!({"namePattern": pattern.as_str(), "priority": priority});
+            self.spec["groupRules"] = self.priorities.iter().map(rule).collect();
+        }
+        self.out.add(Kind::Autoscaler, AUTOSCALER_NAME, &self.spec);
+    }
 }

@@ -1,6 +1,7 @@
 //! Other tools' configuration, as Slipway's objects.
 
 mod cluster_autoscaler;
+mod command;
 mod escalator;
 mod keptn;
 mod sources;
@@ -65,6 +66,23 @@ fn set(spec: &mut Json, path: &str, value: impl Into<Json>) {
     *path.split('.').fold(spec, |parent, key| &mut parent[key]) = value.into();
 }
 
+/// The values of Cluster Autoscaler's chart, alone, under a parent chart's key, or in Flux's or Argo CD's object.
+fn is_helm_values(object: &Node) -> bool {
+    const KEYS: [&str; 7] = [
+        "autoDiscovery",
+        "autoscalingGroups",
+        "extraArgs",
+        "expanderPriorities",
+        "awsRegion",
+        "cloudProvider",
+        "cluster-autoscaler",
+    ];
+    match object.text_at(&["kind"]) {
+        Some(kind) => kind == "HelmRelease" || object.at(&["spec", "source", "helm"]).is_some(),
+        None => KEYS.iter().any(|key| object.get(key).is_some()),
+    }
+}
+
 /// Each document comes with the name of its file.
 pub fn import(documents: &[(String, Node)]) -> Imported {
     let mut out = Imported::default();
@@ -78,6 +96,7 @@ pub fn import(documents: &[(String, Node)]) -> Imported {
         priorities.extend(cluster_autoscaler::priorities(object, &mut out));
         out.locate(known, file, object);
     }
+    priorities.sort_by_key(|(priority, _)| std::cmp::Reverse(*priority));
     for (file, object) in files.iter().zip(&objects) {
         let known = (out.notes.len(), out.errors.len());
         let kind = object.text_at(&["kind"]).unwrap_or_default();
@@ -95,13 +114,18 @@ pub fn import(documents: &[(String, Node)]) -> Imported {
                 }
             },
             ("ConfigMap", _) if object.at(&["data", "priorities"]).is_some() => {}
-            ("Deployment", _) if cluster_autoscaler::convert(object, &priorities, &mut out) => {}
+            ("Deployment", _) if cluster_autoscaler::convert(object, &objects, &priorities, &mut out) => {}
             (kind, _) if kind.starts_with("Keptn") && object.text_at(&["metadata", "name"]).is_none() => {
                 out.errors.push(format!("a {kind} needs a name"))
             }
             ("KeptnTaskDefinition", _) => keptn::task(object, &mut out),
             ("KeptnEvaluationDefinition", _) => keptn::evaluation(object, &objects, &mut out),
             ("KeptnMetric" | "KeptnMetricsProvider", _) => {}
+            _ if is_helm_values(object) => out.notes.push(format!(
+                "line {}: Helm values are not read; import what they render, as in \
+                 `helm get manifest RELEASE | slipway import -f -`",
+                object.line
+            )),
             _ => match escalator_file {
                 Some(file) => escalator::convert(&file, &mut out),
                 None => out.notes.push(format!(

@@ -1,12 +1,15 @@
 //! Shrinking in Escalator's way: taint the oldest nodes, and let their jobs finish.
 
+use std::time::Duration;
+
 use super::{Candidate, Planner, Stay};
 use crate::cluster::Resources;
 use crate::drain::Reason;
 use crate::fleet::{Group, Stage, taints};
 use crate::scale_up::{Load, replica_requests};
 use crate::spec::Headroom;
-use crate::time::after;
+use crate::taint::{Taint, TaintEffect};
+use crate::time::{Timestamp, after};
 
 pub(super) fn retire(
     planner: &mut Planner<'_>,
@@ -87,13 +90,32 @@ fn expire(planner: &mut Planner<'_>, candidate: &Candidate<'_>, policy: &Headroo
     let since = candidate.node.taint(taints::RETIRING).and_then(taints::stamp_of).unwrap_or(planner.now);
     let (soft, hard) =
         (after(since, policy.soft_delete_grace_period), after(since, policy.hard_delete_grace_period));
-    let (deadline, reason) = if planner.slot(candidate).has_workloads() {
-        (hard, Reason::Deadline)
-    } else {
+    if policy.taint_effect == TaintEffect::NoExecute && !candidate.group.dry_run {
+        evacuate(planner, candidate, since);
+    }
+    let (deadline, reason) = if !planner.slot(candidate).has_workloads() {
         (soft, Reason::Retired)
+    } else if planner.pods_that_count(candidate) == 0 && !planner.plan.wake.reached(hard, planner.now) {
+        (soft, Reason::Unneeded)
+    } else {
+        (hard, Reason::Deadline)
     };
     if !planner.plan.wake.reached(deadline, planner.now) {
         return Stay::Retiring(soft, hard);
     }
     planner.admit(candidate, reason, None).into_stay()
+}
+
+fn evacuate(planner: &mut Planner<'_>, candidate: &Candidate<'_>, retired_at: Timestamp) {
+    let evicting = Taint::new(taints::RETIRING, "", TaintEffect::NoExecute);
+    let is_done = candidate.node.taint(taints::RETIRING).is_some_and(|taint| taint.effect == evicting.effect);
+    // The taint's time is rounded down to a second.
+    let settle_time = planner.fleet.settings.drain.settle_time + Duration::from_secs(1);
+    if is_done || planner.waiting(Some(retired_at), settle_time).is_some() {
+        return;
+    }
+    let rules = planner.simulation.rules;
+    if planner.slot(candidate).pods.iter().all(|pod| rules.allows_deletion(pod, &evicting)) {
+        planner.plan.evacuations.push(candidate.node.clone());
+    }
 }

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use crate::capacity::Spare;
 use crate::cluster::{Name, Node};
-use crate::drain::{Reason, Record, Rules, Step, node_protection};
+use crate::drain::{Blocker, Reason, Record, Rules, Step, node_protection, protected_until};
 use crate::fit::Slot;
 use crate::fleet::{Fleet, Group, Member, Proof, Stage, taints};
 use crate::gate::Judge;
@@ -37,6 +37,8 @@ pub struct Plan {
     pub removals: Vec<Removal>,
     /// Nodes that the headroom policy taints, with their NodeGroups.
     pub retirements: Vec<(String, Arc<Node>)>,
+    /// Retired nodes whose taint becomes `NoExecute`.
+    pub evacuations: Vec<Arc<Node>>,
     /// Instances that never registered, with their NodeGroups.
     pub strays: Vec<(String, String)>,
     /// A node with no provider id, which keeps such instances because it may be one of them.
@@ -44,6 +46,8 @@ pub struct Plan {
     /// By instance id, since when each unneeded node has been so.
     pub unneeded: BTreeMap<String, Timestamp>,
     pub stays: BTreeMap<Name, Stay>,
+    /// By a disruption budget's namespace and name, the nodes whose removal draws on it.
+    pub budget_claims: BTreeMap<Name, BTreeSet<Name>>,
     pub wake: Wake,
 }
 
@@ -87,6 +91,7 @@ pub(crate) fn plan_around(
         }
     }
     underused::remove(&mut planner, without_policy);
+    planner.plan.budget_claims = planner.simulation.budget_claims;
     planner.plan
 }
 
@@ -147,7 +152,20 @@ impl<'a> Planner<'a> {
         &self.simulation.board.slots()[candidate.slot]
     }
 
+    /// How many of its pods are workloads at or above the priority cut-off.
+    fn pods_that_count(&self, candidate: &Candidate<'_>) -> usize {
+        let cutoff = self.fleet.settings.scale_up.priority_cutoff;
+        let pods = self.slot(candidate).pods.iter();
+        pods.filter(|pod| pod.is_workload() && pod.needs.priority >= cutoff).count()
+    }
+
     fn stay(&mut self, candidate: &Candidate<'_>, stay: Stay) {
+        if matches!(stay, Stay::Blocked(_, Blocker::Protected(_)) | Stay::Retiring(..)) {
+            let pods = &self.simulation.board.slots()[candidate.slot].pods;
+            for end in pods.iter().filter_map(|pod| protected_until(pod)) {
+                self.plan.wake.reached(end, self.now);
+            }
+        }
         self.plan.stays.insert(candidate.node.name.clone(), stay);
     }
 
@@ -200,7 +218,7 @@ impl<'a> Planner<'a> {
         } else if member.stage == Stage::Unready {
             Some(broken::unready(self, candidate))
         } else {
-            None
+            self.cool_down(group.memory.rollout_until, Duration::ZERO, "AWS worked on an update of its group")
         }
     }
 }

@@ -15,8 +15,7 @@ pub(super) fn trim<'a>(
     if excess == 0 || planner.after_failure(group).is_some() {
         return nodes;
     }
-    nodes
-        .sort_by_key(|candidate| planner.slot(candidate).pods.iter().filter(|pod| pod.is_workload()).count());
+    nodes.sort_by_key(|candidate| planner.pods_that_count(candidate));
     let mut others = Vec::new();
     for candidate in nodes {
         if excess == 0 {

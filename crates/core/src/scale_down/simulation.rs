@@ -1,10 +1,11 @@
 //! All the removals of one plan, played out on one board with one set of budgets.
 
-use std::collections::HashMap;
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::Stay;
-use crate::cluster::{Budget, Cluster, Needs, Node, Pod};
+use crate::cluster::{Budget, Cluster, Name, Needs, Node, Pod, qualified};
 use crate::drain::{Blocker, Fate, Reason, Rules};
 use crate::fit::{Board, Probe};
 use crate::fleet::taints;
@@ -12,7 +13,7 @@ use crate::taint::{Taint, TaintEffect};
 
 pub(super) struct Simulation<'a> {
     pub board: Board<'a>,
-    rules: &'a Rules<'a>,
+    pub rules: &'a Rules<'a>,
     /// The slots that may take pods, in the order in which they are tried.
     destinations: Vec<usize>,
     closed: Vec<bool>,
@@ -21,6 +22,9 @@ pub(super) struct Simulation<'a> {
     hints: HashMap<Arc<Needs>, usize>,
     /// Disruptions that earlier removals use, by the budget's namespace and name.
     spent: HashMap<(&'a str, &'a str), i64>,
+    pub budget_claims: BTreeMap<Name, BTreeSet<Name>>,
+    /// By slot, the pods below the priority cut-off that may be evicted. Found when first needed.
+    fillers: OnceCell<BTreeMap<usize, Vec<Arc<Pod>>>>,
 }
 
 impl<'a> Simulation<'a> {
@@ -37,6 +41,8 @@ impl<'a> Simulation<'a> {
             received,
             hints: HashMap::new(),
             spent: HashMap::new(),
+            budget_claims: BTreeMap::new(),
+            fillers: OnceCell::new(),
         }
     }
 
@@ -108,7 +114,7 @@ impl<'a> Simulation<'a> {
     pub fn account_for_drain(&mut self, slot: usize) {
         self.close(slot);
         let fates = self.fates(slot);
-        self.charge(&fates);
+        self.charge(slot, &fates);
         for (pod, _) in
             fates.iter().filter(|(_, fate)| matches!(fate, Fate::Move | Fate::Block(Blocker::Budget(_))))
         {
@@ -119,7 +125,13 @@ impl<'a> Simulation<'a> {
         }
     }
 
-    fn charge(&mut self, fates: &[(Arc<Pod>, Fate)]) {
+    fn charge(&mut self, slot: usize, fates: &[(Arc<Pod>, Fate)]) {
+        let node = &self.board.slots()[slot].node.name;
+        let workloads = fates.iter().filter(|(pod, _)| pod.is_workload());
+        for budget in workloads.flat_map(|(pod, _)| self.rules.budgets_of(pod)) {
+            let key = qualified(&budget.namespace, &budget.name);
+            self.budget_claims.entry(key).or_default().insert(node.clone());
+        }
         let evicted = fates.iter().filter(|(_, fate)| matches!(fate, Fate::Move | Fate::Evict));
         for budget in evicted.filter_map(|(pod, _)| self.rules.charged_budget(pod)) {
             *self.spent.entry((&budget.namespace, &budget.name)).or_default() += 1;
@@ -127,6 +139,45 @@ impl<'a> Simulation<'a> {
     }
 
     fn rehome(&mut self, pod: &Arc<Pod>) -> Option<usize> {
+        self.take_free_room(pod).or_else(|| self.preempt_fillers(pod))
+    }
+
+    fn find_fillers(&self) -> BTreeMap<usize, Vec<Arc<Pod>>> {
+        let mut fillers: BTreeMap<usize, Vec<Arc<Pod>>> = BTreeMap::new();
+        for (index, slot) in self.board.slots().iter().enumerate() {
+            let expendable = slot.pods.iter().filter(|pod| self.rules.is_expendable(pod));
+            for pod in expendable.filter(|pod| self.rules.fate(pod) == Fate::Evict) {
+                fillers.entry(index).or_default().push(pod.clone());
+            }
+        }
+        fillers
+    }
+
+    /// The scheduler makes room by preempting pods of lower priority. Only those that do not count may be.
+    fn preempt_fillers(&mut self, pod: &Arc<Pod>) -> Option<usize> {
+        if pod.needs.never_preempts {
+            return None;
+        }
+        let fillers = self.fillers.get_or_init(|| self.find_fillers());
+        let mut probe = None;
+        for &index in self.destinations.iter().filter(|index| !self.closed[**index]) {
+            let Some(fillers) = fillers.get(&index) else { continue };
+            let before = self.board.checkpoint();
+            let probe = probe.get_or_insert_with(|| Probe::new(&self.board, pod));
+            for filler in fillers {
+                self.board.remove(filler, index);
+            }
+            if probe.fits(&self.board.slots()[index]) {
+                self.board.place(pod, index);
+                self.board.commit(before);
+                return Some(index);
+            }
+            self.board.rollback(before);
+        }
+        None
+    }
+
+    fn take_free_room(&mut self, pod: &Arc<Pod>) -> Option<usize> {
         let probe = Probe::new(&self.board, pod);
         let hint = self.hints.entry(pod.needs.clone()).or_default();
         let mut order = (*hint..self.destinations.len()).chain(0..*hint);
@@ -166,7 +217,7 @@ impl<'a> Simulation<'a> {
         for home in homes {
             self.received[home] = true;
         }
-        self.charge(&fates);
+        self.charge(slot, &fates);
         Ok(())
     }
 }

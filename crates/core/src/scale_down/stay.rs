@@ -56,3 +56,34 @@ pub enum Stay {
     #[error("it is cordoned, which the headroom policy leaves alone")]
     Cordoned,
 }
+
+impl Stay {
+    /// One word, for tables and programs.
+    pub fn word(&self) -> &'static str {
+        match self {
+            Stay::Removed(_) => "Removable",
+            Stay::Draining(..) => "Draining",
+            Stay::HandsOff(HandsOff::Paused) => "Paused",
+            Stay::HandsOff(HandsOff::Rival(_)) | Stay::OthersTaint => "Rival",
+            Stay::Protected(_) => "Protected",
+            Stay::Disabled => "Disabled",
+            Stay::Suspended => "Suspended",
+            Stay::ClusterUnready => "Outage",
+            Stay::ProbeSuspect => "ProbeSuspect",
+            Stay::Starting => "Starting",
+            Stay::Unready(_) => "Unready",
+            Stay::Wanted => "Wanted",
+            Stay::Busy { .. } => "Busy",
+            Stay::MinSize => "MinSize",
+            Stay::Blocked(..) => "Blocked",
+            Stay::NoPlace(_) => "NoPlace",
+            Stay::Destination => "Destination",
+            Stay::Unneeded(_) => "Unneeded",
+            Stay::CoolingDown(..) => "CoolingDown",
+            Stay::Queued => "Queued",
+            Stay::Headroom(_) => "Headroom",
+            Stay::Retiring(..) => "Retiring",
+            Stay::Cordoned => "Cordoned",
+        }
+    }
+}

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::admission::Admission;
 use super::{Candidate, Planner, Stay};
-use crate::cluster::{GPU, Pod};
+use crate::cluster::{Pod, accelerator_family};
 use crate::drain::Reason;
 use crate::fleet::Stage;
 use crate::time::Timestamp;
@@ -34,7 +34,7 @@ pub(super) fn remove<'a>(planner: &mut Planner<'a>, candidates: Vec<Candidate<'a
     for candidate in candidates {
         let Utilization { used, threshold } = utilization(planner, &candidate);
         let has_workloads = planner.slot(&candidate).has_workloads();
-        let is_underused = used < threshold || (!has_workloads && threshold > 0.0);
+        let is_underused = used < threshold || (planner.pods_that_count(&candidate) == 0 && threshold > 0.0);
         if !is_underused {
             planner.stay(&candidate, Stay::Busy { used, threshold });
             continue;
@@ -88,8 +88,10 @@ fn utilization(planner: &Planner<'_>, candidate: &Candidate<'_>) -> Utilization 
             slot.free.get(resource) + requested(&|pod| pod.needs.priority < cutoff && pod.is_workload());
         (allocatable - free).max(0) as f64 / allocatable.max(1) as f64
     };
-    if slot.node.allocatable.get(GPU) > 0 {
-        Utilization { used: share(GPU), threshold: settings.gpu_utilization_threshold }
+    let accelerators =
+        slot.node.allocatable.extended.keys().filter(|name| accelerator_family(name).is_some());
+    if let Some(used) = accelerators.map(|name| share(name)).reduce(f64::max) {
+        Utilization { used, threshold: settings.gpu_utilization_threshold }
     } else {
         Utilization { used: share("cpu").max(share("memory")), threshold: settings.utilization_threshold }
     }

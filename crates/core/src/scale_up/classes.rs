@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::{Ban, Bans};
 use crate::cluster::{Cluster, HOSTNAME_LABEL, Pod};
 use crate::fit::{Board, term_matches};
 
@@ -12,6 +13,7 @@ pub struct Class {
     pub sample: Arc<Pod>,
     /// Those that have no place yet.
     pub pods: Vec<Arc<Pod>>,
+    pub ban: Option<Arc<Ban>>,
 }
 
 /// The label keys that some affinity or spread looks at. Other labels, such as a StatefulSet pod's
@@ -32,17 +34,20 @@ fn watched_keys<'a>(pods: impl Iterator<Item = &'a Arc<Pod>>) -> BTreeSet<&'a st
 }
 
 /// Highest priority first, then largest first.
-pub fn classify(board: &Board<'_>, pods: &[Arc<Pod>]) -> Vec<Class> {
+pub fn classify(board: &Board<'_>, pods: &[Arc<Pod>], bans: &Bans) -> Vec<Class> {
     let keys = watched_keys(pods.iter().chain(board.repelling_pods()));
     let mut sorted: Vec<_> = pods.iter().collect();
     sorted.sort_unstable_by(|a, b| (a.created, &a.uid).cmp(&(b.created, &b.uid)));
     let (mut classes, mut index): (Vec<Class>, HashMap<_, usize>) = Default::default();
     for pod in sorted {
         let labels: Vec<_> = keys.iter().map(|key| pod.labels.get(*key)).collect();
-        let at = *index.entry((&pod.namespace, &pod.needs, &pod.claims, labels)).or_insert(classes.len());
+        let ban = bans.get(&pod.uid);
+        let banned = ban.map(|ban| (Arc::as_ptr(&ban.nodes), &ban.groups));
+        let key = (&pod.namespace, &pod.needs, &pod.claims, labels, banned);
+        let at = *index.entry(key).or_insert(classes.len());
         match classes.get_mut(at) {
             Some(class) => class.pods.push(pod.clone()),
-            None => classes.push(Class { sample: pod.clone(), pods: vec![pod.clone()] }),
+            None => classes.push(Class { sample: pod.clone(), pods: vec![pod.clone()], ban: ban.cloned() }),
         }
     }
     classes.sort_by_key(|class| Reverse((class.sample.needs.priority, class.sample.needs.requests.weight())));
@@ -50,6 +55,14 @@ pub fn classify(board: &Board<'_>, pods: &[Arc<Pod>]) -> Vec<Class> {
 }
 
 impl Class {
+    pub fn avoids_node(&self, node: &str) -> bool {
+        self.ban.as_ref().is_some_and(|ban| ban.nodes.contains(node))
+    }
+
+    pub fn avoids_group(&self, group: &str) -> bool {
+        self.ban.as_ref().is_some_and(|ban| ban.groups.contains(group))
+    }
+
     /// Whether only what shares its node matters to it, so that nodes can be filled one by one.
     pub fn is_local(&self) -> bool {
         let needs = &self.sample.needs;

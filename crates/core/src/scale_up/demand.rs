@@ -1,5 +1,6 @@
 //! Which pods are a reason to have nodes.
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use crate::annotations::SCALE_UP_DELAY;
@@ -7,6 +8,9 @@ use crate::cluster::{Cluster, Name, Pod};
 use crate::gate::{GATE, Hold, Judge, RESERVED_NODE, Verdict};
 use crate::spec::AutoscalerSpec;
 use crate::time::{Timestamp, Wake, after, parse_duration};
+
+const FARGATE_SCHEDULER: &str = "fargate-scheduler";
+const FARGATE_LABEL: &str = "eks.amazonaws.com/fargate-profile";
 
 #[derive(Clone, Debug, Default)]
 pub struct Demand {
@@ -18,7 +22,60 @@ pub struct Demand {
     pub held: Vec<Arc<Pod>>,
     /// The nodes on which held pods have a permit reservation.
     pub reserved_for_held: Vec<Name>,
+    /// By UID, the waiting pods that are none of the above.
+    pub exempt: HashMap<Name, Exemption>,
+    pub bans: Bans,
     pub wake: Wake,
+}
+
+/// By pod UID.
+pub type Bans = HashMap<Name, Arc<Ban>>;
+
+/// Where the scheduler has shown that it will not put a pod, although `fit` finds room.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Ban {
+    pub nodes: Arc<BTreeSet<Name>>,
+    /// The NodeGroups whose new nodes would be refused too.
+    pub groups: BTreeSet<String>,
+    /// What the scheduler said.
+    pub message: Name,
+}
+
+/// Why a waiting pod calls for no node.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Exemption {
+    #[error("it is a DaemonSet's, and can run on its own node only")]
+    Daemon,
+    #[error("it runs on Fargate")]
+    Fargate,
+    #[error("its priority of {priority} is below priorityCutoff ({cutoff})")]
+    LowPriority { priority: i32, cutoff: i32 },
+    #[error("it has the scheduling gate {0}")]
+    OtherGate(String),
+    #[error("its scale-up delay lasts until {}", .0.strftime("%H:%M:%S UTC"))]
+    Delayed(Timestamp),
+    #[error("it has been held for longer than prewarm.maxHold")]
+    HeldTooLong,
+    #[error("it is held, and pre-warming is off for it")]
+    NoPrewarming,
+    #[error("it is held, and no check that could release it is running")]
+    Held,
+    #[error("no scheduler has refused it")]
+    NotRefused,
+}
+
+fn exemption_by_kind(pod: &Pod, cutoff: i32) -> Option<Exemption> {
+    if pod.is_daemon() {
+        Some(Exemption::Daemon)
+    } else if &*pod.scheduler == FARGATE_SCHEDULER || pod.labels.contains_key(FARGATE_LABEL) {
+        Some(Exemption::Fargate)
+    } else if pod.needs.priority < cutoff {
+        Some(Exemption::LowPriority { priority: pod.needs.priority, cutoff })
+    } else {
+        pod.scheduling_gates.iter().find(|gate| *gate != GATE).cloned().map(Exemption::OtherGate)
+    }
 }
 
 impl Demand {
@@ -28,53 +85,63 @@ impl Demand {
 
     pub fn gather(cluster: &Cluster, settings: &AutoscalerSpec, judge: &Judge<'_>, now: Timestamp) -> Demand {
         let mut demand = Demand::default();
-        let counts = |pod: &&Arc<Pod>| {
-            pod.is_waiting()
-                && !pod.is_daemon()
-                && pod.needs.priority >= settings.scale_up.priority_cutoff
-                && pod.scheduling_gates.iter().all(|gate| gate == GATE)
-        };
-        for pod in cluster.pods.values().filter(counts) {
-            let (is_gated, is_permit) = (!pod.scheduling_gates.is_empty(), judge.is_permit(pod));
-            let assessment = (is_gated || is_permit).then(|| judge.assess(pod));
-            let verdict = assessment.as_ref().map_or(&Verdict::Free, |assessment| &assessment.verdict);
-            let reserved =
-                pod.annotation(RESERVED_NODE).filter(|_| is_permit && !pod.unschedulable).map(Name::from);
-            if let Some(node) = reserved
-                .clone()
-                .or(pod.nominated_node.clone())
-                .filter(|node| cluster.nodes.contains_key(node))
-            {
-                let held_on = reserved.filter(|_| matches!(verdict, Verdict::Held(_)));
-                if held_on.is_none()
-                    || !demand.wake.reached(after(pod.created, settings.prewarm.max_hold), now)
-                {
-                    demand.reserved_for_held.extend(held_on);
-                    demand.nominated.push((pod.clone(), node));
-                }
-                continue;
-            }
-            let own_delay =
-                pod.annotation(SCALE_UP_DELAY).and_then(|text| parse_duration(text).ok()).unwrap_or_default();
-            let delay = own_delay.max(settings.scale_up.new_pod_delay);
-            if !delay.is_zero() && !demand.wake.reached(after(pod.created, delay), now) {
-                continue;
-            }
-            match verdict {
-                Verdict::Held(Hold::Waiting(_)) => {
-                    let may_prewarm = assessment.as_ref().is_some_and(|assessment| assessment.prewarm)
-                        && settings.prewarm.max_nodes > 0;
-                    if may_prewarm && !demand.wake.reached(after(pod.created, settings.prewarm.max_hold), now)
-                    {
-                        demand.held.push(pod.clone());
-                    }
-                }
-                Verdict::Held(_) => {}
-                // A pod that is about to lose its gate goes on counting, so that its node is not let go meanwhile.
-                _ if pod.unschedulable || is_gated => demand.pending.push(pod.clone()),
-                _ => {}
+        for pod in cluster.pods.values().filter(|pod| pod.is_waiting()) {
+            let exemption = exemption_by_kind(pod, settings.scale_up.priority_cutoff)
+                .or_else(|| demand.admit(pod, cluster, settings, judge, now));
+            if let Some(exemption) = exemption {
+                demand.exempt.insert(pod.uid.clone(), exemption);
             }
         }
         demand
+    }
+
+    /// Counts the pod, or returns why it does not count yet.
+    fn admit(
+        &mut self,
+        pod: &Arc<Pod>,
+        cluster: &Cluster,
+        settings: &AutoscalerSpec,
+        judge: &Judge<'_>,
+        now: Timestamp,
+    ) -> Option<Exemption> {
+        let (is_gated, is_permit) = (!pod.scheduling_gates.is_empty(), judge.is_permit(pod));
+        let assessment = (is_gated || is_permit).then(|| judge.assess(pod));
+        let verdict = assessment.as_ref().map_or(&Verdict::Free, |assessment| &assessment.verdict);
+        let hold_ends = after(pod.created, settings.prewarm.max_hold);
+        let reserved =
+            pod.annotation(RESERVED_NODE).filter(|_| is_permit && !pod.unschedulable).map(Name::from);
+        let nominated = reserved.clone().or(pod.nominated_node.clone());
+        if let Some(node) = nominated.filter(|node| cluster.nodes.contains_key(node)) {
+            let held_on = reserved.filter(|_| matches!(verdict, Verdict::Held(_)));
+            if held_on.is_some() && self.wake.reached(hold_ends, now) {
+                return Some(Exemption::HeldTooLong);
+            }
+            self.reserved_for_held.extend(held_on);
+            self.nominated.push((pod.clone(), node));
+            return None;
+        }
+        let own_delay =
+            pod.annotation(SCALE_UP_DELAY).and_then(|text| parse_duration(text).ok()).unwrap_or_default();
+        let delay = own_delay.max(settings.scale_up.new_pod_delay);
+        if !delay.is_zero() && !self.wake.reached(after(pod.created, delay), now) {
+            return Some(Exemption::Delayed(after(pod.created, delay)));
+        }
+        match verdict {
+            Verdict::Held(Hold::Waiting(_)) => {
+                let may_prewarm = assessment.as_ref().is_some_and(|assessment| assessment.prewarm);
+                if !may_prewarm || settings.prewarm.max_nodes == 0 {
+                    return Some(Exemption::NoPrewarming);
+                }
+                if self.wake.reached(hold_ends, now) {
+                    return Some(Exemption::HeldTooLong);
+                }
+                self.held.push(pod.clone());
+            }
+            Verdict::Held(_) => return Some(Exemption::Held),
+            // A pod that is about to lose its gate goes on counting, so that its node is not let go meanwhile.
+            _ if pod.unschedulable || is_gated => self.pending.push(pod.clone()),
+            _ => return Some(Exemption::NotRefused),
+        }
+        None
     }
 }

@@ -127,10 +127,14 @@ impl Planner<'_> {
         }
         // A waiting pod is the load of the first headroom group that it fits, unless a plain group would do.
         let mut waiting = vec![Resources::default(); fleet.groups.len()];
-        for class in classify(&self.board, pending) {
+        for class in classify(&self.board, pending, self.bans) {
             let probe = Probe::new(&self.board, &class.sample);
             let fits = |group: &Group| {
-                group.shapes.iter().any(|shape| probe.check_new(self.board.cluster, &shape.slot).is_ok())
+                !class.avoids_group(&group.name)
+                    && group
+                        .shapes
+                        .iter()
+                        .any(|shape| probe.check_new(self.board.cluster, &shape.slot).is_ok())
             };
             let mut fitting: Vec<_> =
                 fleet.groups.iter().enumerate().filter(|(_, group)| fits(group)).collect();

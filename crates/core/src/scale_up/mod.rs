@@ -11,7 +11,7 @@ mod purchase;
 mod reasons;
 mod waves;
 
-pub use demand::Demand;
+pub use demand::{Ban, Bans, Demand, Exemption};
 pub use headroom::Load;
 pub(crate) use headroom::replica_requests;
 
@@ -94,6 +94,8 @@ pub struct Plan {
     /// By pod UID, the existing or starting node that it is expected on.
     pub expected: BTreeMap<Name, Name>,
     pub unplaced: Vec<Unplaced>,
+    /// By the UID of each of those pods, the one reason that comes nearest to being in its way alone.
+    pub causes: BTreeMap<Name, Arc<str>>,
     pub wake: Wake,
 }
 
@@ -111,7 +113,7 @@ pub fn plan(cluster: &Cluster, fleet: &Fleet, demand: &Demand, shadow: bool, now
         return Plan::default();
     }
     let place_pending = |overflow: &headroom::Overflow| {
-        let mut planner = Planner::new(cluster, fleet, shadow);
+        let mut planner = Planner::new(cluster, fleet, &demand.bans, shadow);
         planner.reach_minimums();
         planner.seat(&demand.nominated);
         planner.keep_headroom(&demand.pending, overflow, now);

@@ -5,21 +5,9 @@ use std::collections::BTreeSet;
 use super::classes::Class;
 use super::pack::{BinKind, Quota};
 use crate::capacity::Offer;
-use crate::cluster::{CPU, Cluster, HOSTNAME_LABEL, MEMORY, PODS, Resources, STORAGE};
-use crate::fleet::Fleet;
+use crate::cluster::{CPU, Cluster, MEMORY, PODS, Resources, STORAGE};
+use crate::fleet::{Fleet, difference};
 use crate::quantity::Quantity;
-
-/// Labels that tell groups apart without making their nodes any different.
-const NAMING_LABELS: [&str; 8] = [
-    HOSTNAME_LABEL,
-    "eks.amazonaws.com/nodegroup",
-    "eks.amazonaws.com/sourceLaunchTemplateId",
-    "eks.amazonaws.com/sourceLaunchTemplateVersion",
-    "alpha.eksctl.io/nodegroup-name",
-    "k8s.amazonaws.com/eniConfig",
-    "nodegroup-name",
-    "lifecycle",
-];
 
 impl Offer<'_> {
     pub(super) fn footprint(&self) -> [i64; 2] {
@@ -39,21 +27,9 @@ impl Offer<'_> {
     }
 
     /// Whether either node would do for the other, wherever it is.
-    pub(super) fn resembles(&self, other: &Offer<'_>, ignored: &[String]) -> bool {
-        let (ours, theirs) = (&self.shape.slot, &other.shape.slot);
-        let matters = |(key, _): &(&String, &String)| {
-            !NAMING_LABELS.contains(&key.as_str())
-                && !ignored.contains(key)
-                && !key.ends_with("/zone")
-                && !key.ends_with("/zone-id")
-        };
-        let is_close = |a: &Resources, b: &Resources| {
-            a.iter().all(|(name, amount)| (amount - b.get(name)).abs() <= amount.abs() / 20)
-        };
-        ours.node.labels.iter().filter(matters).eq(theirs.node.labels.iter().filter(matters))
-            && ours.node.taints == theirs.node.taints
-            && is_close(&ours.free, &theirs.free)
-            && is_close(&theirs.free, &ours.free)
+    pub(super) fn resembles(&self, other: &Offer<'_>, fleet: &Fleet) -> bool {
+        let [ours, theirs] = [self, other].map(|offer| (&fleet.groups[offer.group], offer.shape));
+        difference(ours, theirs, &fleet.settings.scale_up.balancing_ignore_labels).is_none()
     }
 }
 

@@ -7,16 +7,17 @@ use std::sync::Arc;
 use super::classes::{Class, classify};
 use super::offers;
 use super::pack::Quota;
-use super::{Cause, Demand, Plan, Unplaced};
+use super::{Bans, Cause, Demand, Plan};
 use crate::capacity::Offer;
 use crate::cluster::{Cluster, Name, Node, Pod, ZONE_LABEL};
 use crate::drain::Record;
 use crate::fit::{Board, Probe};
-use crate::fleet::{Fleet, Group, Proof, Stage, shape, taints};
+use crate::fleet::{Fleet, Group, Proof, Shape, Stage, taints};
 
 pub(super) struct Planner<'a> {
     pub board: Board<'a>,
     pub fleet: &'a Fleet,
+    pub bans: &'a Bans,
     pub offers: Vec<Offer<'a>>,
     pub quota: Quota,
     pub shadow: bool,
@@ -34,10 +35,11 @@ pub(super) struct Planner<'a> {
 }
 
 impl<'a> Planner<'a> {
-    pub fn new(cluster: &'a Cluster, fleet: &'a Fleet, shadow: bool) -> Planner<'a> {
+    pub fn new(cluster: &'a Cluster, fleet: &'a Fleet, bans: &'a Bans, shadow: bool) -> Planner<'a> {
         let mut planner = Planner {
             board: Board::new(cluster),
             fleet,
+            bans,
             offers: fleet.offers(),
             quota: offers::quota(cluster, fleet, shadow),
             shadow,
@@ -59,8 +61,6 @@ impl<'a> Planner<'a> {
     /// Puts the group's nodes that are on their way on the board, as they will be once started.
     fn expect(&mut self, index: usize, group: &'a Group) {
         let first_expected = self.board.slots().len();
-        let shape_in =
-            |zone: &str| group.shapes.iter().find(|shape| shape.zone == zone).or(group.shapes.first());
         for member in &group.members {
             *self.sizes[index].entry(&member.instance.zone).or_default() += 1;
             let slot = member.node.as_ref().and_then(|node| self.board.find(&node.name));
@@ -70,12 +70,20 @@ impl<'a> Planner<'a> {
             );
             let has_failed = member.node.as_ref().is_some_and(|node| group.proof(node) == Proof::Failed);
             let may_stay = |node: &Arc<Node>| Record::of(node).is_none_or(|record| record.may_be_reclaimed());
-            match (member.stage, slot, shape_in(&member.instance.zone)) {
+            match (member.stage, slot, group.shape_in(&member.instance.zone)) {
                 (Stage::Starting, None, Some(shape)) => {
                     _ = self.board.add(shape.slot.named(&member.instance.id));
                 }
                 (Stage::Starting, Some(slot), Some(shape)) if !has_failed => {
-                    self.complete(slot, &shape.slot.node)
+                    if member.sighting.on_trial_since.is_some() {
+                        self.reserve_judgment(slot, shape);
+                    }
+                    self.complete(slot, shape);
+                }
+                (Stage::Ready, Some(slot), Some(shape))
+                    if member.sighting.is_settling && !member.sighting.outdated =>
+                {
+                    self.complete(slot, shape);
                 }
                 (Stage::Draining | Stage::Retiring, Some(slot), _)
                     if group.hands_off.is_none() && !group.dry_run && member.node.iter().all(may_stay) =>
@@ -86,7 +94,7 @@ impl<'a> Planner<'a> {
             }
         }
         for number in 0..group.unlaunched as usize {
-            let planned = group.memory.planned_zones.get(number).and_then(|zone| shape_in(zone));
+            let planned = group.memory.planned_zones.get(number).and_then(|zone| group.shape_in(zone));
             if let Some(shape) =
                 planned.or_else(|| group.shapes.iter().min_by_key(|shape| self.zone_size(index, &shape.zone)))
             {
@@ -97,24 +105,24 @@ impl<'a> Planner<'a> {
         self.blanks.extend((first_expected..self.board.slots().len()).map(|slot| (slot, index)));
     }
 
-    /// Gives a starting node what its shape promises and it does not have yet.
-    fn complete(&mut self, slot: usize, promised: &Node) {
+    /// A node that we bought is judged when its start ends. To replace it sooner would buy the next one
+    /// before the group has learned from it, or counted it against the back-off.
+    fn reserve_judgment(&mut self, slot: usize, shape: &Shape) {
         let mut node = (*self.board.slots()[slot].node).clone();
-        node.taints.retain(|taint| !taints::is_startup(taint, &self.fleet.settings.scale_up));
-        node.labels = promised.labels.clone().into_iter().chain(node.labels).collect();
-        let unreported: Vec<_> =
-            promised.allocatable.iter().filter(|(name, _)| node.allocatable.get(name) == 0).collect();
-        unreported.into_iter().for_each(|(name, amount)| node.allocatable.set(name, amount));
-        let node = Arc::new(node);
-        self.board.replace_node(slot, node.clone());
-        let present: HashSet<Name> = self.board.slots()[slot]
-            .pods
-            .iter()
-            .filter_map(|pod| Some(pod.owner.as_ref()?.uid.clone()))
-            .collect();
-        shape::daemons(self.board.cluster, &node)
-            .filter(|(uid, _)| !present.contains(*uid))
-            .for_each(|(_, pod)| self.board.place(pod, slot));
+        if !taints::is_departing(&node) {
+            node.cordoned = false;
+            node.taints.retain(|taint| shape.slot.node.taints.contains(taint));
+            self.board.replace_node(slot, Arc::new(node));
+        }
+    }
+
+    /// Gives a young node what its shape promises and it does not have yet.
+    fn complete(&mut self, slot: usize, shape: &Shape) {
+        let node = shape.completed(&self.board.slots()[slot].node, &self.fleet.settings.scale_up);
+        self.board.replace_node(slot, Arc::new(node));
+        for daemon in shape.missing_daemons(&self.board.slots()[slot], self.board.cluster) {
+            self.board.place(&daemon, slot);
+        }
     }
 
     fn zone_size(&self, group: usize, zone: &str) -> u32 {
@@ -190,7 +198,7 @@ impl<'a> Planner<'a> {
     }
 
     pub fn place(&mut self, pods: &[Arc<Pod>], cause: Cause) {
-        let mut classes = classify(&self.board, pods);
+        let mut classes = classify(&self.board, pods, self.bans);
         for class in classes.iter_mut().filter(|class| !class.is_local()) {
             self.fill(class, &mut Probe::new(&self.board, &class.sample), 0);
         }
@@ -243,7 +251,7 @@ impl<'a> Planner<'a> {
         }
         self.return_unused(first_new);
         for class in classes.into_iter().filter(|class| !class.pods.is_empty()) {
-            self.plan.unplaced.push(Unplaced { reasons: self.reasons(&class), pods: class.pods });
+            self.leave_unplaced(class);
         }
         set_aside.into_iter().for_each(|(index, room)| self.quota.by_group[index] = room);
     }
@@ -266,6 +274,9 @@ impl<'a> Planner<'a> {
 
     /// Moves as many pods of the class onto a slot as fit, up to `most`.
     pub fn fill_slot(&mut self, class: &mut Class, probe: &mut Probe, slot: usize, most: u32) -> bool {
+        if class.avoids_node(&self.board.slots()[slot].node.name) {
+            return false;
+        }
         let before = class.pods.len();
         for _ in 0..most {
             if class.pods.is_empty() || !probe.fits(&self.board.slots()[slot]) {

@@ -18,7 +18,10 @@ impl<'a> Planner<'a> {
             allowed: self
                 .offers
                 .iter()
-                .map(|offer| probe.check_new(self.board.cluster, &offer.shape.slot).is_ok())
+                .map(|offer| {
+                    !class.avoids_group(&self.fleet.groups[offer.group].name)
+                        && probe.check_new(self.board.cluster, &offer.shape.slot).is_ok()
+                })
                 .collect(),
             clashes: Vec::new(),
         }
@@ -132,7 +135,7 @@ impl<'a> Planner<'a> {
         let (settings, packed, other) =
             (&self.fleet.settings.scale_up, &self.offers[packed], &self.offers[other]);
         other.group == packed.group
-            || (settings.balance_similar_groups && other.resembles(packed, &settings.balancing_ignore_labels))
+            || (settings.balance_similar_groups && other.resembles(packed, self.fleet))
     }
 
     /// For a class whose every placement changes where the next may go.
@@ -140,7 +143,7 @@ impl<'a> Planner<'a> {
         if class.pods.is_empty() {
             return;
         }
-        let sample = [Class { sample: class.sample.clone(), pods: Vec::new() }];
+        let sample = [Class { sample: class.sample.clone(), pods: Vec::new(), ban: None }];
         let dimensions = offers::dimensions(&sample);
         let kinds: Vec<_> = self.offers.iter().map(|offer| offer.bin_kind(self.fleet, &dimensions)).collect();
         let mut probe = Probe::new(&self.board, &class.sample);

@@ -1,11 +1,12 @@
 //! Why each group is no help to a pod.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use super::Unplaced;
 use super::classes::Class;
 use super::placement::Planner;
 use crate::fit::{Misfit, Probe};
-use crate::fleet::Group;
+use crate::fleet::{Fleet, Group, difference};
 
 impl Planner<'_> {
     pub fn note_alternatives(&mut self) {
@@ -33,56 +34,136 @@ impl Planner<'_> {
                         other.price, other.spec.priority
                     ),
                 };
+                let why = match imbalance(self.fleet, name, other) {
+                    Some(difference) => {
+                        format!("{why}; it is not balanced with {name}, as they differ in {difference}")
+                    }
+                    None => why,
+                };
                 growth.passed_over.insert(other.name.clone(), why);
             }
         }
     }
 
-    pub fn reasons(&self, class: &Class) -> BTreeMap<String, String> {
+    pub fn leave_unplaced(&mut self, class: Class) {
         let probe = Probe::new(&self.board, &class.sample);
-        let reason = |(index, group): (usize, &Group)| {
-            let verdicts: Vec<_> = group
-                .shapes
-                .iter()
-                .map(|shape| (shape, probe.check_new(self.board.cluster, &shape.slot)))
-                .collect();
-            let fitting: Vec<_> =
-                verdicts.iter().filter(|(_, verdict)| verdict.is_ok()).map(|(shape, _)| *shape).collect();
-            let why = match (
-                verdicts.iter().find_map(|(_, verdict)| verdict.clone().err()).filter(|_| fitting.is_empty()),
-                &group.no_growth,
-            ) {
-                (Some(Misfit::Label { key, value }), _)
-                    if group
-                        .shapes
-                        .iter()
-                        .all(|shape| !shape.learned && shape.slot.node.label(&key).is_none()) =>
-                {
-                    format!(
-                        "a new node is not known to have the label {key}={value}; if it will, say so in template.labels or with the tag k8s.io/cluster-autoscaler/node-template/label/{key}"
-                    )
-                }
-                (Some(misfit), _) => format!("on a new node, {misfit}"),
-                (None, Some(stop)) => stop.to_string(),
-                (None, None) if group.dry_run && !self.shadow => "it is in dry run".into(),
-                (None, None) if !fitting.iter().any(|shape| group.launches_in(&shape.zone)) => {
-                    "AWS keeps launching in other zones than the pod needs; use one group for each zone"
-                        .into()
-                }
-                (None, None) if self.allowance.is_some() && self.quota.nodes == 0 => {
-                    "prewarm.maxNodes is reached".into()
-                }
-                (None, None) if self.quota.by_group[index] > 0 => "a limit of the cluster is reached".into(),
-                (None, None)
-                    if group.room() > 0
-                        && group.spec.headroom.as_ref().is_some_and(|policy| !policy.scale_on_starve) =>
-                {
-                    "it grows by its headroom formula alone".into()
-                }
-                (None, None) => "it is at its maximum size".into(),
-            };
-            (group.name.clone(), why)
+        let groups = self.fleet.groups.iter().enumerate();
+        let obstacles: Vec<_> =
+            groups.map(|(index, group)| (group, self.obstacle(&class, &probe, index))).collect();
+        let mut cause = match obstacles.iter().min_by_key(|(_, obstacle)| obstacle.distance) {
+            Some((group, Obstacle { distance: Distance::FitsShape, text })) => {
+                format!("it fits the group {}, but {text}", group.name)
+            }
+            Some((group, Obstacle { text, .. })) => {
+                format!("it fits no group; the nearest is {}: {text}", group.name)
+            }
+            None => "there is no NodeGroup".to_owned(),
         };
-        self.fleet.groups.iter().enumerate().map(reason).collect()
+        if let Some(ban) = &class.ban {
+            cause = format!("{cause}. The scheduler says: {}", ban.message);
+        }
+        let cause: Arc<str> = cause.into();
+        self.plan.causes.extend(class.pods.iter().map(|pod| (pod.uid.clone(), cause.clone())));
+        let reasons = obstacles.into_iter().map(|(group, obstacle)| (group.name.clone(), obstacle.text));
+        self.plan.unplaced.push(Unplaced { reasons: reasons.collect(), pods: class.pods });
+    }
+
+    fn obstacle(&self, class: &Class, probe: &Probe, index: usize) -> Obstacle {
+        let group = &self.fleet.groups[index];
+        let (mut fitting, mut misfits) = (Vec::new(), Vec::new());
+        for shape in &group.shapes {
+            match probe.check_new(self.board.cluster, &shape.slot) {
+                Ok(()) => fitting.push(shape),
+                Err(misfit) => misfits.push(misfit),
+            }
+        }
+        if let Some(misfit) =
+            misfits.iter().min_by_key(|misfit| Distance::of(misfit)).filter(|_| fitting.is_empty())
+        {
+            return Obstacle { distance: Distance::of(misfit), text: describe_misfit(group, misfit) };
+        }
+        let text = if class.avoids_group(&group.name) {
+            "the scheduler has refused it on a new node of the group, so no more are bought for it".into()
+        } else if let Some(stop) = &group.no_growth {
+            stop.to_string()
+        } else if group.dry_run && !self.shadow {
+            "it is in dry run".into()
+        } else if !fitting.iter().any(|shape| group.launches_in(&shape.zone)) {
+            "AWS keeps launching in other zones than the pod needs; use one group for each zone".into()
+        } else if self.allowance.is_some() && self.quota.nodes == 0 {
+            "prewarm.maxNodes is reached".into()
+        } else if self.quota.by_group[index] > 0 {
+            "a limit of the cluster is reached".into()
+        } else if group.on_probation().is_some() && !group.is_at_maximum() {
+            "it grows by one node at a time, since its last ones were of no use".into()
+        } else if group.room() > 0
+            && group.spec.headroom.as_ref().is_some_and(|policy| !policy.scale_on_starve)
+        {
+            "it grows by its headroom formula alone".into()
+        } else {
+            "it is at its maximum size".into()
+        };
+        Obstacle { distance: if fitting.is_empty() { Distance::Unknown } else { Distance::FitsShape }, text }
+    }
+}
+
+/// What keeps two groups from being balanced, if that is asked for.
+fn imbalance(fleet: &Fleet, chosen: &str, other: &Group) -> Option<String> {
+    let settings = &fleet.settings.scale_up;
+    let chosen = fleet.groups.iter().find(|group| settings.balance_similar_groups && group.name == chosen)?;
+    let (ours, theirs) = ((chosen, chosen.shapes.first()?), (other, other.shapes.first()?));
+    Some(difference(ours, theirs, &settings.balancing_ignore_labels)?.to_string())
+}
+
+struct Obstacle {
+    distance: Distance,
+    text: String,
+}
+
+/// How far a group is from taking a pod. The nearest one has the reason that an operator can act on.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Distance {
+    FitsShape,
+    /// The group has no shape.
+    Unknown,
+    /// The pod is meant for such nodes, and something else keeps it off.
+    Selected,
+    Tainted,
+    NotSelected,
+}
+
+impl Distance {
+    fn of(misfit: &Misfit) -> Distance {
+        match misfit {
+            Misfit::Label { .. } | Misfit::NodeAffinity(_) | Misfit::VolumeTopology(_) => {
+                Distance::NotSelected
+            }
+            Misfit::Taint(_) | Misfit::Cordoned => Distance::Tainted,
+            Misfit::Short { .. }
+            | Misfit::HostPort(_)
+            | Misfit::Affinity(_)
+            | Misfit::AntiAffinity(_)
+            | Misfit::Spread(_)
+            | Misfit::Claim(..)
+            | Misfit::AttachLimit(_)
+            | Misfit::Unmodelled(_) => Distance::Selected,
+        }
+    }
+}
+
+fn describe_misfit(group: &Group, misfit: &Misfit) -> String {
+    let is_unknown =
+        |key: &str| group.shapes.iter().all(|shape| !shape.learned && shape.slot.node.label(key).is_none());
+    match misfit {
+        Misfit::Label { key, value } if is_unknown(key) => format!(
+            "a new node is not known to have the label {key}={value}; if it will, say so in template.labels or \
+             with the tag k8s.io/cluster-autoscaler/node-template/label/{key}"
+        ),
+        Misfit::Taint(taint) if group.undeclared_taints().contains(&taint) => format!(
+            "on a new node, {misfit}, which was learned from a node; if new nodes will not have it, run \
+             `slipway forget {}`",
+            group.name
+        ),
+        _ => format!("on a new node, {misfit}"),
     }
 }

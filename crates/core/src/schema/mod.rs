@@ -6,12 +6,14 @@
 mod collections;
 mod embedded;
 mod macros;
+mod pattern;
 mod scalars;
 mod shape;
 
 pub use collections::{Given, Labels};
 pub use embedded::{PodTemplate, infer_json};
 pub(crate) use macros::{choice, record};
+pub use pattern::Pattern;
 pub use scalars::{above_zero, between, fraction};
 pub use shape::{FieldShape, Shape};
 

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-use super::{Field, Reader, Shape, found};
+use super::{Field, Pattern, Reader, Shape, found};
 use crate::document::Node;
 use crate::names::Verdict;
 use crate::quantity::Quantity;
@@ -50,6 +50,7 @@ scalar! {
     f64, Shape::Number, parse_number;
     Duration, Shape::Text("duration"), crate::time::parse_duration;
     Quantity, Shape::Text("quantity"), str::parse;
+    Pattern, Shape::Text("regular expression"), |text| Pattern::parse(&parse_text(text)?);
 }
 
 pub(super) fn parse_text(text: &str) -> Result<String, String> {

@@ -1,8 +1,9 @@
 use std::time::Duration;
 
+use super::NodeGroupSpec;
 use crate::names;
 use crate::quantity::Quantity;
-use crate::schema::{Field, Reader, above_zero, between, choice, fraction, record};
+use crate::schema::{Field, Pattern, Reader, above_zero, between, choice, fraction, record};
 
 record! {
     /// Cluster-wide settings of the autoscaler.
@@ -19,6 +20,43 @@ record! {
         drain: Drain,
         /// Booting nodes for pods whose checks are still running.
         prewarm: Prewarm,
+        /// Settings for groups that come from flags, tags or the ConfigMap. Each is taken from the first matching rule that has it.
+        group_rules: Vec<GroupRule>,
+    }
+    checked by check_rule_count
+}
+
+/// Every plan tries each rule on each group.
+const MAX_GROUP_RULES: usize = 100;
+
+fn check_rule_count(spec: &AutoscalerSpec, at: &mut Reader) {
+    if spec.group_rules.len() > MAX_GROUP_RULES {
+        at.problem_at("groupRules", format!("holds more than {MAX_GROUP_RULES} rules"));
+    }
+}
+
+record! {
+    #[non_exhaustive]
+    pub struct GroupRule {
+        /// Matches anywhere in the Auto Scaling group's name, unless it is anchored with `^` and `$`.
+        name_pattern: Pattern,
+        /// As in a NodeGroup.
+        priority: Option<i32>,
+        /// As in a NodeGroup.
+        price_per_hour: Option<f64> => between(0.0, 1e6),
+    }
+}
+
+impl AutoscalerSpec {
+    /// A group from one of the autoscaler's own sources, with what `groupRules` give it.
+    pub fn with_group_rules(&self, group: &NodeGroupSpec) -> NodeGroupSpec {
+        let rules =
+            self.group_rules.iter().filter(|rule| rule.name_pattern.matches(&group.auto_scaling_group));
+        NodeGroupSpec {
+            priority: rules.clone().find_map(|rule| rule.priority).unwrap_or(group.priority),
+            price_per_hour: rules.clone().find_map(|rule| rule.price_per_hour).or(group.price_per_hour),
+            ..group.clone()
+        }
     }
 }
 
@@ -87,7 +125,7 @@ record! {
         unready_time: Duration = "20m",
         /// A node may go while its requests are below this share of it.
         utilization_threshold: f64 = "0.5" => fraction,
-        /// The same for nodes with GPUs, which are judged on GPUs alone.
+        /// The same for nodes with GPUs or other accelerators, which are judged on those alone.
         gpu_utilization_threshold: f64 = "0.5" => fraction,
         /// Leave DaemonSet pods out of utilisation.
         ignore_daemon_sets_utilization: bool = "false",

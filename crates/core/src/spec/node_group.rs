@@ -80,7 +80,7 @@ record! {
         unready_time: Option<Duration>,
         /// A node may go while its requests are below this share of it.
         utilization_threshold: Option<f64> => fraction,
-        /// The same for nodes with GPUs, which are judged on GPUs alone.
+        /// The same for nodes with GPUs or other accelerators, which are judged on those alone.
         gpu_utilization_threshold: Option<f64> => fraction,
         /// Leave DaemonSet pods out of utilisation.
         ignore_daemon_sets_utilization: Option<bool>,
@@ -107,7 +107,7 @@ record! {
         soft_delete_grace_period: Duration = "1m",
         /// A tainted node goes after this long even if it is not empty. Protection annotations still win.
         hard_delete_grace_period: Duration => above_zero,
-        /// The effect of the taint.
+        /// The effect of the taint. `NoExecute` waits while a pod on the node is protected or has a disruption budget.
         taint_effect: TaintEffect = "NoSchedule",
         /// Add nodes for a pod that fits no existing node, whatever the utilisation.
         scale_on_starve: bool = "true",

@@ -54,7 +54,7 @@ fn listed_groups_and_discovery_tags_read_back() {
 
 #[test]
 fn flags_mean_the_same_however_a_shell_command_spells_them() {
-    let flags = [("nodes", "1:5:a"), ("expendable-pods-priority-cutoff", "-5"), ("expander", "priority")];
+    let flags = [("nodes", "1:5:a"), ("expendable-pods-priority-cutoff", "-5"), ("expander", "most-pods")];
     let objects = |command: Json| {
         let containers = json!([{"name": "cluster-autoscaler", "command": command}]);
         let out = imported(
@@ -101,4 +101,81 @@ fn a_value_that_cannot_be_read_is_reported_and_not_replaced() {
         let Imported { notes, errors, .. } = imported(&foreign(&FOREIGN.replace(good, bad)));
         assert_eq!(notes.len() + errors.len(), 1, "{bad}");
     }
+}
+
+fn deployment(container: &str) -> Imported {
+    let map = "{kind: ConfigMap, metadata: {name: vars}, data: {MAX: '7'}}";
+    let deployment = format!(
+        "{{kind: Deployment, spec: {{template: {{spec: {{containers: [{{name: cluster-autoscaler, {container}}}]}}}}}}}}"
+    );
+    imported(&foreign(&format!("[{deployment}, {map}]")))
+}
+
+#[test]
+fn variables_are_filled_in_as_the_kubelet_and_a_shell_would() {
+    let env = "env: [{name: A, value: lab}, {name: B, value: '$(A)-workers'}, \
+        {name: MAX, valueFrom: {configMapKeyRef: {name: vars, key: MAX}}}]";
+    for command in [
+        format!("{env}, args: ['--nodes=1:$(MAX):$(B)']"),
+        format!("{env}, command: [sh, -c, './ca --nodes=1:$MAX:${{A}}-workers']"),
+        "envFrom: [{prefix: V_, configMapRef: {name: vars}}], args: ['--nodes=1:$(V_MAX):lab-workers']"
+            .to_owned(),
+    ] {
+        let spec = &deployment(&command).objects[0].json;
+        assert_eq!(
+            (&spec["autoScalingGroup"], &spec["maxSize"]),
+            (&json!("lab-workers"), &json!(7)),
+            "{command}"
+        );
+    }
+}
+
+#[test]
+fn a_variable_that_cannot_be_known_is_an_error_where_it_matters() {
+    for (command, errors) in [
+        ("env: [{name: A, valueFrom: {secretKeyRef: {name: s, key: k}}}], args: ['--nodes=1:2:$(A)']", 1),
+        ("args: ['--node-group-auto-discovery=asg:tag=$(CLUSTER)']", 1),
+        ("command: [sh, -c, './ca --v=4 $EXTRA']", 1),
+        ("args: ['--namespace=$(POD_NAMESPACE)', '--nodes=1:2:cost$center']", 0),
+    ] {
+        let found = deployment(command).errors;
+        assert_eq!(found.len(), errors, "{command}");
+        assert!(found.iter().all(|error| error.contains("is not in the input")));
+    }
+}
+
+#[test]
+fn variables_that_double_each_other_do_not_fill_the_memory() {
+    let env = (1..200)
+        .map(|n| format!("{{name: V{n}, value: '$(V{0})$(V{0})'}}", n - 1))
+        .collect::<Vec<_>>()
+        .join(", ");
+    assert_eq!(deployment(&format!("env: [{env}], args: ['--nodes=1:2:$(V199)']")).errors.len(), 1);
+}
+
+#[test]
+fn a_fractional_percentage_is_rounded_down_and_gos_other_spellings_are_read() {
+    let out = deployment("args: [--max-total-unready-percentage=33.5, --scale_down_enabled=0]");
+    let settings = &out.objects[0].json["scaleDown"];
+    assert_eq!((&settings["maxUnreadyPercent"], &settings["enabled"]), (&json!(33), &json!(false)));
+    assert!(out.notes[0].ends_with("is rounded down to 33"));
+}
+
+#[test]
+fn missing_priorities_and_helm_values_get_a_note() {
+    assert!(
+        deployment("args: [--expander=priority]").notes[0].contains("cluster-autoscaler-priority-expander")
+    );
+    let values = imported(&foreign("{autoDiscovery: {clusterName: lab}, extraArgs: {v: 4}}"));
+    assert!(values.notes[0].contains("helm get manifest"));
+}
+
+#[test]
+fn the_priorities_of_discovered_groups_become_group_rules_from_the_highest_down() {
+    let discovering = FOREIGN.replace("--nodes=1:5:a", "--node-group-auto-discovery=asg:tag=a");
+    let out = imported(&foreign(&discovering.replace("10: [a.*]", "{10: [.*], 50: [.*spot.*]}")));
+    assert_eq!(
+        out.objects[0].json["groupRules"],
+        json!([{"namePattern": ".*spot.*", "priority": 50}, {"namePattern": ".*", "priority": 10}])
+    );
 }

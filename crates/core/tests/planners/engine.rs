@@ -1,100 +1,22 @@
 //! The Engine, with the test as its executor.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use slipway_core::autoscale::{Effect, Engine, Outcome, Resize, Round, Snapshot};
-use slipway_core::cloud::{CloudError, Look};
-use slipway_core::drain::{ANNOTATION, Drain, LOAD_BALANCER_LABEL, Reply, Task};
+use slipway_core::autoscale::{Effect, Engine, Outcome, Snapshot};
+use slipway_core::cloud::CloudError;
+use slipway_core::drain::{ANNOTATION, LOAD_BALANCER_LABEL, Reply, Task};
 use slipway_core::fleet::taints::{DRAINING, RETIRING, stamped};
 use slipway_core::fleet::{Memory, Pauses};
-use slipway_core::ids::ScalingGroupName;
 use slipway_core::node_change::NodeChange;
-use slipway_core::spec::Kind;
 use slipway_core::taint::TaintEffect;
 use slipway_core::time::{Timestamp, after};
 
-use crate::world::{World, needs};
+use crate::rig::{Rig, drained, drains, edits, resizes};
+use crate::world::needs;
 
 const HEADROOM: &str = "scaleUpPercent: 70, slowRemovalBelowPercent: 40, fastRemovalBelowPercent: 10, \
     hardDeleteGracePeriod: 1h, removalInterval: 1m, slowRemovalRate: 1, fastRemovalRate: 1";
-
-struct Rig {
-    world: World,
-    engine: Engine,
-}
-
-impl Rig {
-    /// The group `main`, with this many empty nodes.
-    fn new(nodes: usize, group: &str, settings: &str) -> (Rig, Vec<String>) {
-        let mut world = World::default();
-        world.put(Kind::Autoscaler, "default", settings);
-        world.group("main", 4, 16, group);
-        let names = (0..nodes).map(|_| world.launch("main", "a")).collect();
-        let mut rig = Rig { world, engine: Engine::new(Memory::new()) };
-        rig.poll();
-        (rig, names)
-    }
-
-    fn look(&self) -> Look {
-        Look::new(ScalingGroupName::new("main"), Instant::now(), Some((*self.world.cloud["main"]).clone()))
-    }
-
-    fn poll(&mut self) {
-        self.settle(Outcome::Polled { looks: vec![self.look()], failures: Vec::new() });
-    }
-
-    fn settle(&mut self, outcome: Outcome) -> Vec<Effect> {
-        self.engine.settle(outcome, &self.world.config, self.world.now).effects
-    }
-
-    fn step_unsaved(&mut self) -> Round {
-        self.world.judge(|judge| self.engine.step(Snapshot::new(judge, &Pauses::default(), true)))
-    }
-
-    /// A step whose save succeeds, with the effects that waited for it.
-    fn step(&mut self) -> Round {
-        let mut round = self.step_unsaved();
-        if round.effects.iter().any(|effect| matches!(effect, Effect::Save(_))) {
-            round.effects.extend(self.settle(Outcome::Saved(Ok(()))));
-        }
-        round
-    }
-
-    /// Fails each write to `node` among the effects.
-    fn refuse_edits(&mut self, round: &Round, node: &str) {
-        for (_, change) in edits(round).into_iter().filter(|(name, _)| name == node) {
-            self.settle(Outcome::NodeEdited { node: node.into(), change, result: Err("denied".into()) });
-        }
-    }
-
-    /// Returns whether the drain will lower the group's size.
-    fn request_drain(&mut self, node: &str) -> bool {
-        let mut round = self.step();
-        self.world.judge(|judge| self.engine.request_drain(node, "ops", false, &mut round, judge)).unwrap();
-        drains(&round)[0].record().decrement
-    }
-}
-
-fn drains(round: &Round) -> Vec<&Drain> {
-    let drains = round.effects.iter().filter_map(|effect| match effect {
-        Effect::Drain(drain) => Some(&**drain),
-        _ => None,
-    });
-    drains.collect()
-}
-
-fn drained(round: &Round) -> Vec<String> {
-    drains(round).iter().map(|drain| drain.node().name.to_string()).collect()
-}
-
-fn edits(round: &Round) -> Vec<(String, NodeChange)> {
-    let edits = round.effects.iter().filter_map(|effect| match effect {
-        Effect::EditNode { node, change } => Some((node.name.to_string(), change.clone())),
-        _ => None,
-    });
-    edits.collect()
-}
 
 #[test]
 fn a_resize_waits_until_the_memory_that_records_it_is_saved() {
@@ -286,14 +208,6 @@ fn a_retired_node_gets_the_policys_taint_effect() {
     let (_, change) = edits(&rig.step()).remove(0);
     let edit = change.edit(rig.world.node(&nodes[0]), Timestamp::default()).unwrap();
     assert_eq!(edit.add_taint.unwrap().effect, TaintEffect::PreferNoSchedule);
-}
-
-fn resizes(round: Round) -> Vec<Resize> {
-    let resizes = round.effects.into_iter().filter_map(|effect| match effect {
-        Effect::Resize(resize) => Some(resize),
-        _ => None,
-    });
-    resizes.collect()
 }
 
 #[test]

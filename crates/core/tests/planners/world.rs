@@ -37,6 +37,16 @@ pub fn needs(cpu: i64, memory_mib: i64) -> Needs {
     }
 }
 
+pub fn needs_resource(name: &str, amount: i64) -> Needs {
+    let mut needs = needs(3000, 64);
+    needs.requests.set(name, amount);
+    needs
+}
+
+pub fn needs_label(key: &str, value: &str) -> Needs {
+    Needs { node_selector: [(key.into(), value.into())].into(), ..needs(3000, 64) }
+}
+
 pub fn app_selector(app: &str) -> Option<Selector> {
     Some(Selector { match_labels: [("app".into(), app.into())].into(), ..Default::default() })
 }
@@ -130,6 +140,23 @@ impl World {
                 Arc::new(Pod { uid: name.as_str().into(), name, ..sample.clone() }),
             );
         }
+    }
+
+    pub fn edit_pods(&mut self, app: &str, edit: impl Fn(&mut Pod)) {
+        self.cluster
+            .pods
+            .values_mut()
+            .filter(|pod| pod.name.starts_with(app))
+            .map(Arc::make_mut)
+            .for_each(edit);
+    }
+
+    pub fn annotate(&mut self, app: &str, key: &str, value: &str) {
+        self.edit_pods(app, |pod| pod.annotations = Arc::new([(key.into(), value.into())].into()));
+    }
+
+    pub fn launch_of(&mut self, group: &str) -> &mut Launch {
+        Arc::make_mut(self.cloud(group).launch.as_mut().unwrap())
     }
 
     pub fn pass(&mut self, seconds: u64) {

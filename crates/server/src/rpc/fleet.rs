@@ -74,6 +74,17 @@ pub async fn drain_node(
     })
 }
 
+pub async fn forget_group(
+    app: Arc<App>,
+    caller: Caller,
+    request: pb::ForgetGroupRequest,
+) -> Result<pb::ForgetGroupResponse> {
+    let cluster = caller.cluster(&request.cluster)?;
+    slipway_core::names::object(&request.group).map_err(|message| Error::field("group", message))?;
+    let reply = relay(&app, &caller, &cluster, AgentType::Autoscaler, Request::Forget(request)).await?;
+    Ok(pb::ForgetGroupResponse { answer: reply.answer })
+}
+
 /// The leader's stream may end at another replica, so the request travels through the store.
 pub(super) async fn relay(
     app: &App,

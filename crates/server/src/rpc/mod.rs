@@ -57,7 +57,10 @@ impl Services {
             .calls
             .get_or_create(&[("method", method.to_owned()), ("code", format!("{code:?}"))])
             .inc();
-        if matches!(method, "apply" | "delete" | "rollback" | "decide" | "retry_all" | "drain_node") {
+        if matches!(
+            method,
+            "apply" | "delete" | "rollback" | "decide" | "retry_all" | "drain_node" | "forget_group"
+        ) {
             span.failed(outcome.as_ref().err()).emit();
         }
         Ok(Response::new(outcome?))
@@ -115,6 +118,7 @@ service! {
     list_decisions(pb::ListDecisionsRequest) -> pb::ListDecisionsResponse, READERS => fleet::list_decisions;
     ask(pb::AskRequest) -> pb::AskResponse, READERS => fleet::ask;
     drain_node(pb::DrainNodeRequest) -> pb::DrainNodeResponse, ADMINS => fleet::drain_node;
+    forget_group(pb::ForgetGroupRequest) -> pb::ForgetGroupResponse, ADMINS => fleet::forget_group;
     accept_store(pb::AcceptStoreRequest) -> pb::AcceptStoreResponse, ADMINS => fleet::accept_store;
     unbind_cluster(pb::UnbindClusterRequest) -> pb::UnbindClusterResponse, ADMINS => fleet::unbind_cluster;
 }

@@ -23,7 +23,7 @@ pub enum ClientCommand {
     Diff(Files),
     /// Check files without a server
     Validate(Files),
-    /// List objects, runs, approvals, decisions, agents or clusters
+    /// List objects, nodes, runs, approvals, decisions, agents or clusters
     Get(Get),
     /// Delete an object
     Delete(Object),
@@ -84,6 +84,7 @@ pub enum ClientCommand {
     /// Say why a pod waits or a node stays
     Explain {
         what: Explained,
+        /// The pod's or node's name, or the id of the node's instance
         name: String,
         /// The pod's namespace
         #[arg(short, long, value_name = "NS", default_value = "default")]
@@ -110,6 +111,12 @@ pub enum ClientCommand {
         /// Stop waiting after this long; the drain goes on
         #[arg(long, value_name = "DURATION", value_parser = duration)]
         timeout: Option<Duration>,
+    },
+    /// Drop what the autoscaler has learned of a group's nodes, and end its back-off
+    Forget {
+        /// A NodeGroup
+        #[arg(value_parser = object_name)]
+        group: String,
     },
     /// Stop the autoscaler and undo its drains; needs only a kubeconfig
     Pause(Pause),
@@ -198,6 +205,9 @@ pub enum Listed {
     Canaries,
     /// Objects of all five kinds
     All,
+    /// What each node costs, how full it is and why it stays
+    #[value(alias = "node")]
+    Nodes,
     #[value(alias = "run")]
     Runs,
     /// What waits for a person, and verdicts that no pod has taken up
@@ -215,7 +225,7 @@ pub enum Listed {
 pub struct Get {
     #[arg(ignore_case = true)]
     pub what: Listed,
-    /// An object's name; for runs and approvals a check, for decisions a subject, for agents a type
+    /// An object's name; for nodes a node, instance or group, for runs and approvals a check, for decisions a subject, for agents a type
     pub name: Option<String>,
     #[command(flatten)]
     pub output: Output,

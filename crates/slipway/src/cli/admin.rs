@@ -4,7 +4,8 @@ use slipway_api::json::{number, to_full_json, word};
 use slipway_api::{convert, pb};
 use slipway_core::time::Timestamp;
 
-use super::output::{clock, note, print_list, print_table, say};
+use super::output::{clock, note, print_list, say};
+use super::table::{Overflow, print_table};
 use super::{Session, all_pages};
 use crate::args::{ClusterCommand, Format, TokenCommand};
 use crate::failure::Result;
@@ -65,6 +66,7 @@ pub async fn token(session: &Session, command: TokenCommand) -> Result {
             print_table(
                 &["NAME", "ROLE", "CLUSTERS", "STATE", "EXPIRES", "MADE BY"],
                 &tokens.iter().map(row).collect::<Vec<_>>(),
+                Overflow::Cut(&["CLUSTERS"]).unless_wide(output.format),
             )
         }
         TokenCommand::Revoke { name } => {
@@ -92,4 +94,9 @@ pub async fn cluster(session: &Session, command: ClusterCommand) -> Result {
             ))
         }
     }
+}
+
+pub async fn forget(session: &Session, group: String) -> Result {
+    let request = pb::ForgetGroupRequest { cluster: session.cluster.clone(), group };
+    say(session.reply(session.client.fleet().forget_group(request).await)?.answer.unwrap_or_default().summary)
 }

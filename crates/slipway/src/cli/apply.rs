@@ -10,7 +10,8 @@ use slipway_core::text::{count, list};
 use tonic_types::StatusExt;
 
 use super::files::Input;
-use super::output::{clock, manifest, note, print_list, print_table, say, yaml};
+use super::output::{clock, manifest, note, print_list, say, yaml};
+use super::table::{Overflow, print_table};
 use super::{Session, all_pages};
 use crate::args::{Format, Object};
 use crate::failure::{Exit, Failure, Result};
@@ -166,7 +167,7 @@ pub async fn plan(session: &Session, input: Option<Input>, format: Format) -> Re
             format!("{} is for the cluster {}; give that as --cluster", title(other), other.meta().cluster),
         ));
     }
-    let answer = super::status::ask(
+    let answer = super::explain::ask(
         session,
         pb::AgentType::Autoscaler,
         pb::question::Question::Plan(pb::Plan { resources }),
@@ -176,7 +177,7 @@ pub async fn plan(session: &Session, input: Option<Input>, format: Format) -> Re
         Format::Yaml | Format::Json => {
             super::output::print_value(&slipway_api::json::to_full_json(&answer), format)
         }
-        _ => super::status::print_answers(&[answer]),
+        _ => super::explain::print_answers(&[answer], format),
     }
 }
 
@@ -264,6 +265,7 @@ pub async fn history(session: &Session, Object { kind, name }: Object, format: F
     print_table(
         &["VERSION", "TIME", "AUTHOR", "CHANGE"],
         &entries.iter().enumerate().map(row).collect::<Vec<_>>(),
+        Overflow::Wrap.unless_wide(format),
     )
 }
 

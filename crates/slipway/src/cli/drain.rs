@@ -6,8 +6,9 @@ use slipway_api::pb::{self, AgentType, question::Question};
 use slipway_core::time::show;
 
 use super::Session;
+use super::explain::{ask, print_answers};
 use super::output::say;
-use super::status::{ask, print_answers};
+use crate::args::Format;
 use crate::failure::{Exit, Failure, Result};
 
 const POLL: Duration = Duration::from_millis(500);
@@ -15,7 +16,7 @@ const POLL: Duration = Duration::from_millis(500);
 pub async fn drain(session: &Session, node: String, dry_run: bool, timeout: Option<Duration>) -> Result {
     let request = pb::DrainNodeRequest { cluster: session.cluster.clone(), node: node.clone(), dry_run };
     let answer = session.reply(session.client.fleet().drain_node(request).await)?.answer.unwrap_or_default();
-    print_answers(std::slice::from_ref(&answer))?;
+    print_answers(std::slice::from_ref(&answer), Format::Table)?;
     match answer.state.as_str() {
         "Blocked" => Err(Failure::silent(Exit::No)),
         _ if dry_run => Ok(()),

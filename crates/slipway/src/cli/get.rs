@@ -10,13 +10,14 @@ use slipway_api::pb;
 use slipway_core::spec::Kind;
 use slipway_core::time::Timestamp;
 
-use super::output::{has_reader, note, print_item, print_list, print_table, print_value, say, table};
+use super::output::{has_reader, note, print_item, print_list, print_value, say};
 use super::rows::{self, Columns, Item};
-use super::{Session, all_pages};
+use super::table::{Overflow, print_table, table};
+use super::{Session, all_pages, explain};
 use crate::args::{Format, Get, Listed};
 use crate::failure::{Exit, Failure, Result};
 
-/// Approvals, decisions and agents are not on the change stream.
+/// Nodes, approvals, decisions and agents are not on the change stream.
 const POLL: Duration = Duration::from_secs(1);
 
 fn kind(what: Listed) -> Option<Kind> {
@@ -142,6 +143,15 @@ async fn fetch(session: &Session, get: &Get) -> Result<Vec<Item>> {
             let found = approvals(session, text(&get.namespace), text(&get.name)).await?;
             found.iter().rev().filter(is_wanted).map(rows::approval).collect()
         }
+        Listed::Nodes => {
+            let question = pb::question::Question::ListNodes(pb::ListNodes {});
+            let nodes = explain::ask(session, pb::AgentType::Autoscaler, question).await?.nodes;
+            let is_wanted = |node: &&pb::NodeSummary| {
+                let names = [node.name.as_str(), &node.instance, &node.group, rows::short_name(&node.name)];
+                get.name.as_ref().is_none_or(|name| names.contains(&name.as_str()))
+            };
+            nodes.iter().filter(is_wanted).map(|node| rows::node(node, get.output.format)).collect()
+        }
         Listed::Clusters => clusters(session)
             .await?
             .iter()
@@ -157,6 +167,10 @@ async fn fetch(session: &Session, get: &Get) -> Result<Vec<Item>> {
                 .collect()
         }
     })
+}
+
+fn overflow(get: &Get) -> Overflow {
+    Overflow::Cut(rows::prose_columns(get.what)).unless_wide(get.output.format)
 }
 
 pub async fn get(session: &Session, get: &Get) -> Result {
@@ -200,15 +214,19 @@ pub async fn get(session: &Session, get: &Get) -> Result {
             note(format!("nothing found in the cluster {}{filters}", session.cluster));
             Ok(())
         }
-        _ => print_table(header, &items.into_iter().map(|item| item.cells).collect::<Vec<_>>()),
+        _ => {
+            print_table(header, &items.into_iter().map(|item| item.cells).collect::<Vec<_>>(), overflow(get))
+        }
     }
 }
 
 /// Prints what there is, and then each item that changes or goes.
 async fn watch(session: &Session, get: &Get, header: &[&str]) -> Result {
     let format = get.output.format;
-    let is_streamed =
-        !matches!(get.what, Listed::Approvals | Listed::Decisions | Listed::Agents | Listed::Clusters);
+    let is_streamed = !matches!(
+        get.what,
+        Listed::Nodes | Listed::Approvals | Listed::Decisions | Listed::Agents | Listed::Clusters
+    );
     let mut stream = Watch::new(session.client.clone(), &session.cluster, get.what == Listed::Runs);
     let mut known: Option<BTreeMap<String, Item>> = None;
     loop {
@@ -245,7 +263,11 @@ async fn watch(session: &Session, get: &Get, header: &[&str]) -> Result {
                 .try_for_each(|(_, item)| print_item(&item.value, format))?;
         } else {
             // Laid out with the unchanged rows, so that the columns stay where they were.
-            let lines = table(header, &shown.iter().map(|(_, item)| item.cells.clone()).collect::<Vec<_>>());
+            let lines = table(
+                header,
+                &shown.iter().map(|(_, item)| item.cells.clone()).collect::<Vec<_>>(),
+                overflow(get),
+            );
             let wanted = [is_first].into_iter().chain(shown.iter().map(|(has_changed, _)| *has_changed));
             lines.iter().zip(wanted).filter(|(_, wanted)| *wanted).try_for_each(|(line, _)| say(line))?;
         }

@@ -4,6 +4,7 @@ mod admin;
 mod apply;
 mod bypass;
 mod drain;
+mod explain;
 mod files;
 mod get;
 mod import;
@@ -12,6 +13,7 @@ mod pause;
 mod preflight;
 mod rows;
 mod status;
+mod table;
 mod verdicts;
 mod wait;
 mod waterfall;
@@ -109,7 +111,7 @@ async fn dispatch(command: ClientCommand, connection: Connection, trace: Option<
             preflight::preflight(&session()?, &files, &namespace, timeout).await
         }
         ClientCommand::Explain { what, name, namespace, output } => {
-            status::explain(&session()?, what, name, namespace, output.format).await
+            explain::explain(&session()?, what, name, namespace, output.format).await
         }
         ClientCommand::Plan { files, output } => {
             let input = (!files.is_empty())
@@ -121,6 +123,7 @@ async fn dispatch(command: ClientCommand, connection: Connection, trace: Option<
         ClientCommand::Drain { node, dry_run, timeout } => {
             drain::drain(&session()?, node, dry_run, timeout).await
         }
+        ClientCommand::Forget { group } => admin::forget(&session()?, group).await,
         ClientCommand::Pause(pause) => pause::pause(pause, true).await,
         ClientCommand::Resume(pause) => pause::pause(pause, false).await,
         ClientCommand::Bypass(bypass) => bypass::bypass(bypass).await,

@@ -39,20 +39,6 @@ pub fn note(line: impl AsRef<str>) {
     writeln!(std::io::stderr(), "{}", printable(line.as_ref())).ok();
 }
 
-/// Aligned lines, the header first.
-pub fn table(header: &[&str], rows: &[Vec<String>]) -> Vec<String> {
-    let mut table = comfy_table::Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(header);
-    let cell = |text: &String| if text.is_empty() { "-".to_owned() } else { printable(text) };
-    table.add_rows(rows.iter().map(|row| row.iter().take(header.len()).map(cell).collect::<Vec<_>>()));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 3)));
-    table.lines().map(|line| line.trim_end().to_owned()).collect()
-}
-
-pub fn print_table(header: &[&str], rows: &[Vec<String>]) -> Result {
-    table(header, rows).iter().try_for_each(say)
-}
-
 /// Both formats escape the low control characters themselves; the rest can only be inside quotes.
 fn escape(text: &str) -> String {
     text.chars()

@@ -9,7 +9,7 @@ use slipway_core::text::{count, list, shorten};
 use slipway_core::time::show;
 
 use super::output::{age, manifest};
-use crate::args::Listed;
+use crate::args::{Format, Listed};
 
 #[derive(Clone)]
 pub struct Item {
@@ -79,6 +79,13 @@ pub fn columns(what: Listed) -> Columns {
             7,
         ),
         Listed::All => (&["KIND", "NAME", "VERSION", "CHANGED", "BY", "SOURCE"], 5),
+        Listed::Nodes => (
+            &[
+                "NAME", "GROUP", "TYPE", "ZONE", "MARKET", "USD/H", "REQUESTS", "AGE", "CANARY", "STAYS",
+                "INSTANCE", "REASON",
+            ],
+            10,
+        ),
         Listed::Runs => (
             &[
                 "NAMESPACE",
@@ -119,6 +126,21 @@ pub fn columns(what: Listed) -> Columns {
         Listed::Clusters => (&["NAME", "REVISION", "UID"], 3),
     };
     Columns { all, narrow }
+}
+
+/// The columns that may be cut short, because no command takes their text.
+pub fn prose_columns(what: Listed) -> &'static [&'static str] {
+    match what {
+        Listed::Nodegroups => &["STATE"],
+        Listed::Checks => &["AFTER"],
+        Listed::Gates => &["NAMESPACES", "CHECKS", "UNENFORCED IN"],
+        Listed::Canaries => &["PROBLEM"],
+        Listed::Nodes => &["GROUP"],
+        Listed::Runs => &["MESSAGE"],
+        Listed::Approvals => &["IMAGES", "OWNERS"],
+        Listed::Decisions => &["REASON"],
+        Listed::Autoscalers | Listed::All | Listed::Agents | Listed::Clusters => &[],
+    }
 }
 
 macro_rules! cells {
@@ -333,6 +355,40 @@ pub fn decision(decision: &pb::Decision) -> Item {
     Item::new(format!("{}/{:?}", decision.subject, decision.first_at), to_full_json(decision), cells)
 }
 
+/// Up to its first dot, which is enough for `explain` and `drain`.
+pub fn short_name(node: &str) -> &str {
+    node.split('.').next().unwrap_or(node)
+}
+
+fn bar(share: f64) -> String {
+    const CELLS: usize = 5;
+    let full = ((share * CELLS as f64).round() as usize).min(CELLS);
+    format!("{}{} {:.0}%", "█".repeat(full), "░".repeat(CELLS - full), share * 100.0)
+}
+
+pub fn node(node: &pb::NodeSummary, format: Format) -> Item {
+    let canary = match node.canaries.values().min() {
+        Some(true) => "healthy",
+        Some(false) => "failing",
+        None => "",
+    };
+    let cells = cells![
+        if format == Format::Wide { &node.name } else { short_name(&node.name) },
+        node.group,
+        node.instance_type,
+        node.zone,
+        node.market,
+        node.price_per_hour.map(|price| format!("{price:.3}")).unwrap_or_default(),
+        if node.allocatable.is_empty() { String::new() } else { bar(node.utilization) },
+        age(node.created_at),
+        canary,
+        node.state,
+        node.instance,
+        node.reason
+    ];
+    Item::new(node.name.clone(), to_full_json(node), cells)
+}
+
 pub fn agent(agent: &pb::Agent) -> Item {
     let state = agent.state.clone().unwrap_or_default();
     let role = match (agent.connected, state.leader) {
@@ -367,4 +423,16 @@ pub fn cluster(cluster: &pb::Cluster) -> Item {
         to_full_json(cluster),
         cells![cluster.name, cluster.store_revision, cluster.uid],
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_nodes_name_loses_its_domain_unless_the_table_is_wide() {
+        let summary = pb::NodeSummary { name: "ip-10-0-0-1.ec2.internal".into(), ..Default::default() };
+        assert_eq!(node(&summary, Format::Table).cells[0], "ip-10-0-0-1");
+        assert_eq!(node(&summary, Format::Wide).cells[0], summary.name);
+    }
 }

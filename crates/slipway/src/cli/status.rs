@@ -1,14 +1,15 @@
-//! `slipway status` and `slipway explain`.
+//! `slipway status`.
 
 use serde_json::json;
 use slipway_api::json::{to_full_json, word};
-use slipway_api::pb::{self, AgentType, question::Question};
+use slipway_api::pb::{self, AgentType};
 use slipway_core::spec::Kind;
 use slipway_core::text::count;
 
-use super::output::{print_table, print_value, say};
-use super::{Session, get, rows, waterfall};
-use crate::args::{Explained, Format, Listed};
+use super::output::{print_value, say};
+use super::table::{Overflow, print_table};
+use super::{Session, get, rows};
+use crate::args::{Format, Listed};
 use crate::failure::{Exit, Failure, Result};
 
 fn alerts(agents: &[pb::Agent], resources: &[pb::Resource]) -> Vec<pb::Alert> {
@@ -100,88 +101,9 @@ pub async fn status(session: &Session, format: Format) -> Result {
                     .collect(),
             ),
         ];
-        tables
-            .iter()
-            .filter(|(_, rows)| !rows.is_empty())
-            .try_for_each(|(header, rows)| say("").and_then(|()| print_table(header, rows)))?;
+        tables.iter().filter(|(_, rows)| !rows.is_empty()).try_for_each(|(header, rows)| {
+            say("").and_then(|()| print_table(header, rows, Overflow::Wrap.unless_wide(format)))
+        })?;
     }
     if is_healthy { Ok(()) } else { Err(Failure::silent(Exit::No)) }
-}
-
-pub async fn ask(session: &Session, agent: AgentType, question: Question) -> Result<pb::Answer> {
-    let request = pb::AskRequest {
-        cluster: session.cluster.clone(),
-        agent: agent.into(),
-        question: Some(pb::Question { question: Some(question) }),
-    };
-    Ok(session.reply(session.client.fleet().ask(request).await)?.answer.unwrap_or_default())
-}
-
-pub fn print_answers(answers: &[pb::Answer]) -> Result {
-    let steps: Vec<_> = answers.iter().flat_map(|answer| answer.timeline.clone()).collect();
-    let bars = waterfall::rows(&steps, slipway_core::time::Timestamp::now());
-    if !bars.is_empty() {
-        print_table(&["STEP", "TIMELINE", "TOOK"], &bars)?;
-        say("")?;
-    }
-    let findings: Vec<_> = answers
-        .iter()
-        .flat_map(|answer| &answer.findings)
-        .map(|finding| vec![finding.subject.clone(), finding.text.clone()])
-        .collect();
-    if !findings.is_empty() {
-        print_table(&["SUBJECT", "FINDING"], &findings)?;
-        say("")?;
-    }
-    answers.iter().filter(|answer| !answer.summary.is_empty()).try_for_each(|answer| say(&answer.summary))
-}
-
-pub async fn explain(
-    session: &Session,
-    what: Explained,
-    name: String,
-    namespace: String,
-    format: Format,
-) -> Result {
-    let (agents, question): (&[_], _) = match what {
-        Explained::Pod => (
-            &[AgentType::Scheduler, AgentType::Autoscaler],
-            Question::ExplainPod(pb::ExplainPod { namespace, name }),
-        ),
-        Explained::Node => (&[AgentType::Autoscaler], Question::ExplainNode(pb::ExplainNode { name })),
-    };
-    let replies =
-        futures::future::join_all(agents.iter().map(|agent| ask(session, *agent, question.clone()))).await;
-    // A cluster may run only one of the two agents.
-    let mut answered: Vec<_> = agents
-        .iter()
-        .zip(&replies)
-        .filter_map(|(agent, reply)| Some((agent.name(), reply.as_ref().ok()?.clone())))
-        .collect();
-    if let Some(failure) = replies
-        .into_iter()
-        .filter_map(Result::err)
-        .min_by_key(|failure| failure.exit == Exit::Unreachable)
-        .filter(|_| answered.is_empty())
-    {
-        return Err(failure);
-    }
-    if let Some((_, answer)) = answered.iter_mut().find(|(_, answer)| !answer.trace_id.is_empty()) {
-        let request = pb::ListDecisionsRequest {
-            cluster: session.cluster.clone(),
-            trace_id: answer.trace_id.clone(),
-            page_size: 500,
-            ..Default::default()
-        };
-        answer.timeline.extend(waterfall::steps(
-            &session.reply(session.client.fleet().list_decisions(request).await)?.decisions,
-        ));
-    }
-    match format {
-        Format::Yaml | Format::Json => print_value(
-            &answered.iter().map(|(agent, answer)| (agent, to_full_json(answer))).collect(),
-            format,
-        ),
-        _ => print_answers(&answered.into_iter().map(|(_, answer)| answer).collect::<Vec<_>>()),
-    }
 }

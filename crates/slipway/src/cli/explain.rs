@@ -1,0 +1,138 @@
+//! `slipway explain`, and other questions to agents.
+
+use slipway_api::json::to_full_json;
+use slipway_api::pb::{self, AgentType, question::Question};
+
+use super::output::{age, print_value, say};
+use super::table::{Overflow, print_table};
+use super::{Session, waterfall};
+use crate::args::{Explained, Format};
+use crate::failure::{Exit, Result};
+
+pub async fn ask(session: &Session, agent: AgentType, question: Question) -> Result<pb::Answer> {
+    let request = pb::AskRequest {
+        cluster: session.cluster.clone(),
+        agent: agent.into(),
+        question: Some(pb::Question { question: Some(question) }),
+    };
+    Ok(session.reply(session.client.fleet().ask(request).await)?.answer.unwrap_or_default())
+}
+
+pub fn print_answers(answers: &[pb::Answer], format: Format) -> Result {
+    let steps: Vec<_> = answers.iter().flat_map(|answer| answer.timeline.clone()).collect();
+    let bars = waterfall::rows(&steps, slipway_core::time::Timestamp::now());
+    if !bars.is_empty() {
+        print_table(&["STEP", "TIMELINE", "TOOK"], &bars, Overflow::Keep)?;
+        say("")?;
+    }
+    let findings: Vec<_> = answers
+        .iter()
+        .flat_map(|answer| &answer.findings)
+        .map(|finding| vec![finding.subject.clone(), finding.text.clone()])
+        .collect();
+    if !findings.is_empty() {
+        print_table(&["SUBJECT", "FINDING"], &findings, Overflow::Wrap.unless_wide(format))?;
+        say("")?;
+    }
+    answers.iter().filter(|answer| !answer.summary.is_empty()).try_for_each(|answer| say(&answer.summary))
+}
+
+pub async fn explain(
+    session: &Session,
+    what: Explained,
+    name: String,
+    namespace: String,
+    format: Format,
+) -> Result {
+    let answered = match what {
+        Explained::Pod => explain_pod(session, pb::ExplainPod { namespace, name }).await?,
+        Explained::Node => vec![explain_node(session, name).await?],
+    };
+    match format {
+        Format::Yaml | Format::Json => print_value(
+            &answered.iter().map(|(agent, answer)| (agent, to_full_json(answer))).collect(),
+            format,
+        ),
+        _ => print_answers(&answered.into_iter().map(|(_, answer)| answer).collect::<Vec<_>>(), format),
+    }
+}
+
+/// An answer, with who gave it.
+type Answered = (String, pb::Answer);
+
+/// Without the autoscaler another agent describes the Node, and the server has the last decisions on it.
+async fn explain_node(session: &Session, name: String) -> Result<Answered> {
+    let question = Question::ExplainNode(pb::ExplainNode { name: name.clone() });
+    let failure = match ask(session, AgentType::Autoscaler, question.clone()).await {
+        Ok(answer) => return Ok((AgentType::Autoscaler.name().to_string(), answer)),
+        Err(failure) if failure.exit == Exit::Unreachable => failure,
+        Err(failure) => return Err(failure),
+    };
+    for agent in [AgentType::Canary, AgentType::Scheduler] {
+        match ask(session, agent, question.clone()).await {
+            Ok(mut answer) => {
+                let node = answer.summary.split(' ').next().unwrap_or(&name).to_owned();
+                answer.findings.extend(last_decisions(session, &node).await?);
+                return Ok((agent.name().to_string(), answer));
+            }
+            Err(missing) if missing.exit == Exit::NotFound => return Err(missing),
+            Err(_) => {}
+        }
+    }
+    let findings = last_decisions(session, &name).await?;
+    if findings.is_empty() {
+        return Err(failure);
+    }
+    let summary = format!("No agent answers, so only the last decisions on {name} are known.");
+    Ok((
+        "server".to_owned(),
+        pb::Answer { state: "NoAutoscaler".into(), summary, findings, ..Default::default() },
+    ))
+}
+
+async fn last_decisions(session: &Session, node: &str) -> Result<Vec<pb::Finding>> {
+    let request = pb::ListDecisionsRequest {
+        cluster: session.cluster.clone(),
+        subject: format!("node/{node}"),
+        page_size: 3,
+        ..Default::default()
+    };
+    let decisions = session.reply(session.client.fleet().list_decisions(request).await)?.decisions;
+    let finding = |decision: &pb::Decision| {
+        let text = format!("{} ago: {}", age(decision.last_at), decision.reason);
+        pb::Finding::new(format!("decision/{}", decision.action), text)
+    };
+    Ok(decisions.iter().rev().map(finding).collect())
+}
+
+async fn explain_pod(session: &Session, pod: pb::ExplainPod) -> Result<Vec<Answered>> {
+    let (agents, question) = ([AgentType::Scheduler, AgentType::Autoscaler], Question::ExplainPod(pod));
+    let replies =
+        futures::future::join_all(agents.iter().map(|agent| ask(session, *agent, question.clone()))).await;
+    // A cluster may run only one of the two agents.
+    let mut answered: Vec<_> = agents
+        .iter()
+        .zip(&replies)
+        .filter_map(|(agent, reply)| Some((agent.name().to_string(), reply.as_ref().ok()?.clone())))
+        .collect();
+    if let Some(failure) = replies
+        .into_iter()
+        .filter_map(Result::err)
+        .min_by_key(|failure| failure.exit == Exit::Unreachable)
+        .filter(|_| answered.is_empty())
+    {
+        return Err(failure);
+    }
+    if let Some((_, answer)) = answered.iter_mut().find(|(_, answer)| !answer.trace_id.is_empty()) {
+        let request = pb::ListDecisionsRequest {
+            cluster: session.cluster.clone(),
+            trace_id: answer.trace_id.clone(),
+            page_size: 500,
+            ..Default::default()
+        };
+        answer.timeline.extend(waterfall::steps(
+            &session.reply(session.client.fleet().list_decisions(request).await)?.decisions,
+        ));
+    }
+    Ok(answered)
+}
