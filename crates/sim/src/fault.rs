@@ -38,6 +38,8 @@ pub enum Outage {
     BootsFail(String),
     /// This pool's new nodes register, and never get Ready.
     NodesStayUnready(String),
+    /// This pool's new nodes get Ready, and are under disk pressure for good.
+    DisksAreFull(String),
     NodeRefusesWrites(Name),
     Paused,
 }
@@ -97,6 +99,7 @@ impl fmt::Display for Outage {
             Outage::StockOut(pool, zone) => write!(f, "{pool} has no capacity in {zone}"),
             Outage::BootsFail(pool) => write!(f, "new instances of {pool} do not register"),
             Outage::NodesStayUnready(pool) => write!(f, "new nodes of {pool} do not get Ready"),
+            Outage::DisksAreFull(pool) => write!(f, "new nodes of {pool} are under disk pressure"),
             Outage::NodeRefusesWrites(node) => write!(f, "{node} refuses writes"),
             Outage::Paused => f.write_str("the autoscaler is paused"),
         }

@@ -1,5 +1,6 @@
 //! What a run is made of: node groups, settings, and a script of what users do and what goes wrong.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -130,6 +131,8 @@ pub struct Pool {
     pub labels: Labels,
     /// A controller sets these some seconds after a node is Ready. The NodeGroup declares them.
     pub late_labels: Labels,
+    /// A controller adds these some seconds after a node is Ready. Nothing declares them.
+    pub late_resources: BTreeMap<String, i64>,
     pub taints: Vec<Taint>,
     /// A network agent lifts it some seconds after a node is Ready.
     pub has_startup_taint: bool,
@@ -152,6 +155,12 @@ impl Pool {
             has_scale_in_protection: true,
             ..Pool::default()
         }
+    }
+
+    pub fn allocatable(&self) -> Resources {
+        let mut allocatable = self.machine.allocatable();
+        allocatable.extended.extend(self.late_resources.clone());
+        allocatable
     }
 
     fn node_group(&self) -> Json {
@@ -181,7 +190,13 @@ pub struct App {
     pub start_time: Duration,
     /// From being deleted to having stopped.
     pub stop_time: Duration,
+    /// Millicores that its pods request and, for a DaemonSet, its template does not, as under a LimitRange.
+    pub admitted_cpu: i64,
+    /// Each pod takes this many of its node's [`LOCAL_DISKS`], which only the scheduler knows of.
+    pub local_disks: u32,
 }
+
+pub const LOCAL_DISKS: u32 = 1;
 
 impl App {
     pub fn new(name: impl Into<String>, cpu_milli: i64, memory_mib: i64) -> App {
@@ -194,6 +209,8 @@ impl App {
             budget: None,
             start_time: Duration::from_secs(10),
             stop_time: Duration::from_secs(5),
+            admitted_cpu: 0,
+            local_disks: 0,
         }
     }
 }

@@ -90,11 +90,12 @@ fn faults_runs_as_many_seeds_as_asked_and_prints_a_timeline_on_request() {
 }
 
 #[test]
-fn further_ways_of_aws_strike_only_on_request() {
+fn a_run_can_ask_for_more_of_awss_own_work() {
     let line = "faults --seed 1 --count 30 --timeline";
-    let has_refresh = |line: &str| sim(line).unwrap().1.contains("an instance refresh of");
-    assert!(has_refresh(&format!("{line} --with {}", ["instance-refreshes"; 30].join(","))));
-    assert!(!has_refresh(line));
+    let refreshes = |line: &str| sim(line).unwrap().1.matches("an instance refresh of").count();
+    assert!(
+        refreshes(&format!("{line} --with {}", ["instance-refreshes"; 30].join(","))) > refreshes(line) + 3
+    );
 }
 
 #[test]

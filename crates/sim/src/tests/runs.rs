@@ -15,7 +15,7 @@ use crate::scenario::{Action, App, Machine, Pool, Scenario};
 use crate::workloads::{HOUR, MINUTE, ci, faults, web};
 
 #[track_caller]
-fn sound_run(scenario: &Scenario) -> Run {
+pub fn sound_run(scenario: &Scenario) -> Run {
     let run = run(scenario, Planted::default()).unwrap();
     if let Some(violation) = &run.violation {
         let timeline = run.journal.last_lines_about(&violation.what, 40).join("\n");
@@ -24,7 +24,7 @@ fn sound_run(scenario: &Scenario) -> Run {
     run
 }
 
-fn launches(run: &Run) -> usize {
+pub fn launches(run: &Run) -> usize {
     run.journal.0.iter().filter(|(_, entry)| matches!(entry, Entry::Launched { .. })).count()
 }
 

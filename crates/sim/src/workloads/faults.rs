@@ -23,7 +23,9 @@ const SPACING: Duration = Duration::from_secs(150);
 /// The groups get their first nodes before any fault, since one that has never had a node is not touched.
 const HEAD_START: Duration = Duration::from_secs(5 * 60);
 
-/// Ways of AWS that Slipway is known not to withstand. A run has them only if it asks for them.
+const POD_ENI: &str = "vpc.amazonaws.com/pod-eni";
+
+/// Faults that a run can ask to have more of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Extra {
     InstanceRefreshes,
@@ -50,6 +52,7 @@ pub fn scenario(seed: u64, faults: u32, extras: &[Extra]) -> Scenario {
         calm: 3 * HOUR,
         ..Scenario::default()
     };
+    scenario.daemons[0].admitted_cpu = one_of([0, 150], random);
     add_services(&mut scenario, random);
     add_jobs(&mut scenario, random);
     for _ in 0..faults {
@@ -64,7 +67,11 @@ pub fn scenario(seed: u64, faults: u32, extras: &[Extra]) -> Scenario {
 fn pools(random: &mut StdRng) -> Vec<Pool> {
     let label = |key: &str| [(key.to_owned(), "true".to_owned())].into();
     let mut pools = vec![
-        Pool { min_size: random.random_range(1..=3), ..Pool::new("general", M5_XLARGE, 30) },
+        Pool {
+            min_size: random.random_range(1..=3),
+            late_resources: [(POD_ENI.to_owned(), 4)].into(),
+            ..Pool::new("general", M5_XLARGE, 30)
+        },
         Pool { zones: vec![ZONES[0]], late_labels: label("large"), ..Pool::new("large", M5_2XLARGE, 6) },
         for_gpus(Pool::new("gpu", G5_2XLARGE, 3)),
         Pool {
@@ -96,11 +103,14 @@ fn on_pool(mut app: App, label: &str) -> App {
 
 fn add_services(scenario: &mut Scenario, random: &mut StdRng) {
     let slow = Duration::from_secs(50);
+    let mut secured = App::new("secured", 300, 512);
+    secured.needs.requests.set(POD_ENI, 1);
     // Each with the most replicas that it has.
     let services = [
         (App::new("small", 250, 512), 40),
         (App { budget: Some(1), ..App::new("guarded", 700, 1024) }, 12),
         (App { budget: Some(2), start_time: slow, stop_time: slow, ..App::new("slow", 1000, 6000) }, 8),
+        (secured, 12),
         (one_per_node(App::new("apart", 500, 512)), 8),
         (spread_over_zones(App::new("spread", 800, 1024), 2), 10),
         (on_pool(App::new("big", 5000, 8192), "large"), 7),
@@ -156,6 +166,7 @@ fn fault(pools: &[Pool], extras: &[Extra], random: &mut StdRng) -> Fault {
         Outage::StockOut(name(), zone),
         Outage::BootsFail(name()),
         Outage::NodesStayUnready(name()),
+        Outage::DisksAreFull(name()),
         Outage::Paused,
     ];
     let mut faults = Vec::from(outages.map(|outage| Fault::Outage(outage, length)));
@@ -168,6 +179,8 @@ fn fault(pools: &[Pool], extras: &[Extra], random: &mut StdRng) -> Fault {
         Fault::Cordon(length),
         Fault::DrainIsRequested,
         Fault::SizeIsRaised(name()),
+        Fault::InstanceRefresh(name()),
+        Fault::ManagedUpdate(name()),
     ]);
     faults.extend(extras.iter().map(|extra| match extra {
         Extra::InstanceRefreshes => Fault::InstanceRefresh(name()),

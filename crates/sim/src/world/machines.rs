@@ -17,6 +17,7 @@ use crate::scenario::Pool;
 
 const NOT_READY: &str = "node.kubernetes.io/not-ready";
 const UNREACHABLE: &str = "node.kubernetes.io/unreachable";
+const DISK_PRESSURE: &str = "node.kubernetes.io/disk-pressure";
 const STARTUP_TAINT: &str = "node.cilium.io/agent-not-ready";
 /// How long a kubelet may be silent before its node is no longer Ready,
 const HEARTBEAT_LIMIT: Duration = Duration::from_secs(50);
@@ -74,7 +75,7 @@ pub fn finished_node(pool: &Pool, instance: &str, zone: &str) -> Node {
         labels,
         taints: pool.taints.clone(),
         capacity: pool.machine.capacity(),
-        allocatable: pool.machine.allocatable(),
+        allocatable: pool.allocatable(),
         instance: Some(instance.to_owned()),
         ready: true,
         ..Node::default()
@@ -87,7 +88,7 @@ impl Machine {
         (node.ready, node.created, node.ready_changed) = (false, now, now);
         node.labels.retain(|key, _| !self.pool.late_labels.contains_key(key));
         node.capacity.set(GPU, 0);
-        node.allocatable.set(GPU, 0);
+        node.allocatable.extended.clear();
         node.taints.push(Taint::new(NOT_READY, "", TaintEffect::NoSchedule));
         if self.pool.has_startup_taint {
             node.taints.push(Taint::new(STARTUP_TAINT, "", TaintEffect::NoSchedule));
@@ -141,7 +142,12 @@ impl Machines {
             let Some(machine) = self.machines.get_mut(&name) else { continue };
             match event {
                 Event::Register if is_up => {
-                    api.add_node(machine.first_node(env.now));
+                    let mut node = machine.first_node(env.now);
+                    if env.has(&Outage::DisksAreFull(machine.pool.name.clone())) {
+                        env.note(format!("{name} is under disk pressure"));
+                        node.taints.push(Taint::new(DISK_PRESSURE, "", TaintEffect::NoSchedule));
+                    }
+                    api.add_node(node);
                     if env.has(&Outage::NodesStayUnready(machine.pool.name.clone())) {
                         env.note(format!("{name} registers, and will never be Ready"));
                         machine.is_frozen = true;
@@ -163,7 +169,7 @@ impl Machines {
                 }
                 Event::AdvertiseDevices => api.edit_node(&name, |node| {
                     node.capacity = machine.pool.machine.capacity();
-                    node.allocatable = machine.pool.machine.allocatable();
+                    node.allocatable = machine.pool.allocatable();
                 }),
                 // The cloud controller deletes an unready Node whose instance has gone.
                 Event::MissHeartbeats if !machine.is_on => {

@@ -65,8 +65,8 @@ impl Controllers {
     /// Its pods tolerate every taint, as those of a network or log agent do.
     pub fn add_daemon(&mut self, app: &App, api: &mut Api) {
         let template = Template::new(app, "DaemonSet", app.name.as_str().into());
-        let controller =
-            Controller { daemon: Some(Arc::new(template.sample.clone())), ..Controller::default() };
+        let as_written = Pod { needs: Arc::new(app.needs.clone()), ..template.sample.clone() };
+        let controller = Controller { daemon: Some(Arc::new(as_written)), ..Controller::default() };
         api.put_controller(&template.owner, Some(controller));
         self.daemons.insert(app.name.clone(), template);
     }

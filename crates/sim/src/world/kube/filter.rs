@@ -7,6 +7,8 @@ use slipway_core::selector::Selector;
 use slipway_core::taint::{Taint, TaintEffect};
 
 use super::api::Host;
+use super::template::local_disks;
+use crate::scenario::LOCAL_DISKS;
 
 pub struct Filter<'a> {
     pod: &'a Pod,
@@ -34,6 +36,11 @@ fn has_room(host: &Host, requests: &Resources) -> bool {
         && requests.extended.iter().all(|(name, amount)| used.get(name) + amount <= most.get(name))
 }
 
+fn has_disks_for(pod: &Pod, host: &Host) -> bool {
+    let wanted = local_disks(pod);
+    wanted == 0 || wanted + host.pods.values().map(|other| local_disks(other)).sum::<u32>() <= LOCAL_DISKS
+}
+
 impl<'a> Filter<'a> {
     pub fn new(pod: &'a Pod, hosts: impl Iterator<Item = &'a Host> + Clone) -> Filter<'a> {
         let mut spreads = Vec::new();
@@ -55,6 +62,7 @@ impl<'a> Filter<'a> {
         let (pod, node) = (self.pod, &host.node);
         let repels = |taint: &Taint| taint.effect != TaintEffect::PreferNoSchedule && !tolerates(pod, taint);
         has_room(host, &pod.needs.requests)
+            && has_disks_for(pod, host)
             && !node.cordoned
             && !node.taints.iter().any(repels)
             && has_labels_for(pod, node)

@@ -78,7 +78,9 @@ impl Scheduler {
             let Some(node) = choice else {
                 refused_owners.insert(owner.clone());
                 if !pod.unschedulable {
-                    api.edit_pod(&uid, |pod| pod.unschedulable = true);
+                    api.edit_pod(&uid, |pod| {
+                        (pod.unschedulable, pod.unschedulable_since) = (true, Some(env.now))
+                    });
                 }
                 self.refused.insert((created, uid));
                 continue;

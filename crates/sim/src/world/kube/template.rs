@@ -10,6 +10,7 @@ use slipway_core::time::Timestamp;
 use crate::scenario::App;
 
 pub const NAMESPACE: &str = "default";
+const LOCAL_DISKS_ANNOTATION: &str = "example.com/local-disks";
 const SHORTEST_GRACE: Duration = Duration::from_secs(30);
 
 /// What a pod's containers do once they are started.
@@ -33,6 +34,10 @@ pub fn app_labels(app: &App) -> Labels {
     [("app".to_owned(), app.name.clone())].into()
 }
 
+pub fn local_disks(pod: &Pod) -> u32 {
+    pod.annotation(LOCAL_DISKS_ANNOTATION).and_then(|count| count.parse().ok()).unwrap_or(0)
+}
+
 impl Template {
     pub fn new(app: &App, kind: &str, owner: Name) -> Template {
         let api_version = if kind == "Job" { "batch/v1" } else { "apps/v1" };
@@ -46,12 +51,17 @@ impl Template {
         if app.is_protected {
             annotations.insert("cluster-autoscaler.kubernetes.io/safe-to-evict".into(), "false".into());
         }
+        if app.local_disks > 0 {
+            annotations.insert(LOCAL_DISKS_ANNOTATION.into(), app.local_disks.to_string());
+        }
+        let mut needs = app.needs.clone();
+        needs.requests.cpu += app.admitted_cpu;
         let sample = Pod {
             namespace: NAMESPACE.into(),
             labels: Arc::new(app_labels(app)),
             annotations: Arc::new(annotations),
             owner: Some(Arc::new(reference)),
-            needs: Arc::new(app.needs.clone()),
+            needs: Arc::new(needs),
             scheduler: "default-scheduler".into(),
             grace: app.stop_time.max(SHORTEST_GRACE),
             ..Pod::default()
