@@ -235,13 +235,14 @@ impl Sandbox {
         found.iter().find(says).cloned().unwrap()
     }
 
-    /// Waits until a command prints `text`.
+    /// Waits until a command prints `text`, however its tables wrap it.
     #[track_caller]
     pub fn await_output(&self, arguments: &str, text: &str) -> String {
+        let unwrapped = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
         crate::eventually(
             &format!("`slipway {arguments}` says {text:?}"),
             || self.server.cli(arguments),
-            |output| output.stdout.contains(text),
+            |output| output.stdout.contains(text) || unwrapped(&output.stdout).contains(text),
         )
         .stdout
     }

@@ -16,7 +16,7 @@ use crate::store::{group, origin, report, revision};
 const READERS: &str = "admin viewer reporter";
 
 /// Every RPC, with the roles that may call it.
-const POLICY: [(&str, &str); 25] = [
+const POLICY: [(&str, &str); 26] = [
     ("Apply", "admin"),
     ("Get", READERS),
     ("List", READERS),
@@ -34,6 +34,7 @@ const POLICY: [(&str, &str); 25] = [
     ("ListDecisions", READERS),
     ("Ask", READERS),
     ("DrainNode", "admin"),
+    ("ForgetGroup", "admin"),
     ("AcceptStore", "admin"),
     ("UnbindCluster", "admin"),
     ("Connect", "agent"),
@@ -79,6 +80,7 @@ async fn call(client: &Client, method: &str) -> Result<(), Status> {
         "ListAgents" => empty!(fleet.list_agents(ListAgentsRequest)),
         "ListDecisions" => empty!(fleet.list_decisions(ListDecisionsRequest)),
         "Ask" => empty!(fleet.ask(AskRequest)),
+        "ForgetGroup" => empty!(fleet.forget_group(ForgetGroupRequest)),
         "DrainNode" => empty!(fleet.drain_node(DrainNodeRequest)),
         "AcceptStore" => empty!(fleet.accept_store(AcceptStoreRequest)),
         "UnbindCluster" => empty!(fleet.unbind_cluster(UnbindClusterRequest)),

@@ -14,6 +14,8 @@ mod fit;
 mod gate;
 mod history;
 mod install;
+mod learning;
+mod machines;
 mod releases;
 mod rollouts;
 mod scale_up;

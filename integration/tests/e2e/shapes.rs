@@ -18,7 +18,7 @@ use crate::scale_up::{group, on};
 const TEMPLATE: &str = "k8s.io/cluster-autoscaler/node-template";
 
 #[track_caller]
-fn await_shape(sandbox: &Sandbox, group: &str, holds: impl Fn(&Json) -> bool) -> Json {
+pub fn await_shape(sandbox: &Sandbox, group: &str, holds: impl Fn(&Json) -> bool) -> Json {
     let shape = || sandbox.server.json(&format!("get nodegroups {group}"))["status"]["shapes"][0].clone();
     eventually(&format!("{group} has the expected shape"), shape, |shape| !shape.is_null() && holds(shape))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 use slipway_integration::host::fetch;
-use slipway_integration::objects::{deployment, namespace, node, spec};
+use slipway_integration::objects::{deployment, namespace, node, pod, spec};
 use slipway_integration::{AgentProcess, Sandbox, until};
 
 use crate::ROOT;
@@ -80,6 +80,12 @@ fn the_alert_rules_the_dashboard_and_the_manual_name_the_metrics_that_are_expose
     let (server, canary) = (&sandbox.server, sandbox.agent("canary", "--image slipway:1"));
     sandbox.apply(&[spec("Canary", "canary", "interval: 200ms")]);
     sandbox.await_decision("Healthy", "canary");
+    // One metric is exposed only while a pod is stuck, so this one has been since long ago.
+    let never_scheduled = json!({"schedulerName": "absent"});
+    sandbox.kubernetes.create(pod("default", "giant", "999", never_scheduled));
+    let refused = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "lastTransitionTime": "2020-01-01T00:00:00Z"});
+    sandbox.kubernetes.patch("Pod", "default/giant/status", json!({"status": {"conditions": [refused]}}));
+    until("the pod is stuck", || autoscaler.metrics().contains("pod_name=\"giant\""));
     let exposed = [
         scheduler.metrics(),
         autoscaler.metrics(),
@@ -94,10 +100,8 @@ fn the_alert_rules_the_dashboard_and_the_manual_name_the_metrics_that_are_expose
             .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
             .filter(|word| word.starts_with("slipway_"))
             .collect();
-        let unknown: Vec<_> = names
-            .iter()
-            .filter(|name| !exposed.lines().any(|line| line.split([' ', '{']).next() == Some(**name)))
-            .collect();
+        let is_exposed = |name: &str| exposed.lines().any(|line| line.split([' ', '{']).next() == Some(name));
+        let unknown: Vec<_> = names.iter().filter(|name| !is_exposed(name)).collect();
         assert!(names.len() > 5 && unknown.is_empty(), "{file} names {unknown:?}");
     }
     let declared = exposed.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
