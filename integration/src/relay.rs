@@ -57,7 +57,7 @@ async fn connect(mut client: TcpStream, mut backends: Vec<String>) {
 const EXPIRED: &str = r#"{"type":"ERROR","object":{"kind":"Status","apiVersion":"v1","status":"Failure","message":"too old resource version","reason":"Expired","code":410}}"#;
 
 /// Passes calls to the API server with their caller's token, and can end every watch as expired,
-/// or let the watches of one resource fall silent.
+/// let the watches of one resource fall silent, or keep evictions waiting.
 pub struct WatchProxy {
     pub url: String,
     shared: Arc<Shared>,
@@ -69,12 +69,18 @@ struct Shared {
     expiries: watch::Sender<()>,
     /// The end of the path whose watches deliver nothing.
     muted: Mutex<Option<String>>,
+    /// Each eviction that waits has a receiver.
+    holds_evictions: watch::Sender<bool>,
 }
 
 impl WatchProxy {
     pub fn start(api: &Api) -> WatchProxy {
-        let shared =
-            Arc::new(Shared { api: api.clone(), expiries: watch::Sender::new(()), muted: Mutex::default() });
+        let shared = Arc::new(Shared {
+            api: api.clone(),
+            expiries: watch::Sender::new(()),
+            muted: Mutex::default(),
+            holds_evictions: watch::Sender::new(false),
+        });
         let (_task, url) = Task::serve(axum::Router::new().fallback(forward).with_state(shared.clone()));
         WatchProxy { url, shared, _task }
     }
@@ -87,6 +93,14 @@ impl WatchProxy {
     pub fn mute(&self, resource: &str) {
         *self.shared.muted.lock() = Some(format!("/{resource}"));
     }
+
+    pub fn hold_evictions(&self, holds: bool) {
+        self.shared.holds_evictions.send_replace(holds);
+    }
+
+    pub fn held_evictions(&self) -> usize {
+        self.shared.holds_evictions.receiver_count()
+    }
 }
 
 async fn forward(
@@ -96,6 +110,9 @@ async fn forward(
     mut headers: HeaderMap,
     body: Bytes,
 ) -> Response {
+    if uri.path().ends_with("/eviction") {
+        shared.holds_evictions.subscribe().wait_for(|holds| !holds).await.unwrap();
+    }
     let (api, expiry) = (&shared.api, shared.expiries.subscribe());
     headers.remove("host");
     let Ok(response) =

@@ -6,6 +6,7 @@ use slipway_integration::fault_proxy::Fault;
 use slipway_integration::objects::{
     deployment, has_taint, merged, name, node, pod, spec, template, workload,
 };
+use slipway_integration::relay::WatchProxy;
 use slipway_integration::{Sandbox, eventually, until};
 
 use crate::scale_up::{group, on};
@@ -303,4 +304,29 @@ fn a_pod_that_lands_amid_evictions_fails_the_drain_and_a_second_node_keeps_the_i
     let_go("two");
     sandbox.await_decision("DrainUndone", "has registered again, as renamed");
     assert_eq!((aws.desired("main"), aws.proxy.calls(TERMINATE).len()), (1, 0));
+}
+
+#[test]
+fn an_eviction_that_comes_late_spares_the_replacement_of_the_same_name() {
+    let sandbox = sandbox();
+    let (kubernetes, aws) = (&sandbox.kubernetes, sandbox.aws());
+    let proxy = WatchProxy::start(&kubernetes.api);
+    let kubeconfig = kubernetes.account("kube-system", "slipway-autoscaler", &proxy.url);
+    let _agent = sandbox
+        .spawn_agent_with("autoscaler", "", |command| _ = command.env("KUBECONFIG", kubeconfig))
+        .ready();
+    sandbox.apply(&[group("main", ""), settings("1h", "settleTime: 0s")]);
+    kubernetes.create(workload("StatefulSet", "default", "db", 1, template("db", "1", json!({}))));
+    let first = node_of(&kubernetes.await_running("db", 1)[0]);
+    sandbox.add_node(node("spare", "8", json!({})));
+
+    proxy.hold_evictions(true);
+    let _command = sandbox.host.spawn("drain", &mut sandbox.server.command(&format!("drain {first}")));
+    until("the eviction is on its way", || proxy.held_evictions() == 1);
+    kubernetes.delete("Pod", "default/db-0");
+    let replacement = kubernetes.await_pods("db", 1, |pod| pod["spec"]["nodeName"] == "spare").remove(0);
+    proxy.hold_evictions(false);
+
+    until("the node has gone", || aws.desired("main") == 0);
+    assert_eq!(kubernetes.await_running("db", 1)[0]["metadata"]["uid"], replacement["metadata"]["uid"]);
 }

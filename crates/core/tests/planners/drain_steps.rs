@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use slipway_core::cloud::{CloudError, Look};
 use slipway_core::cluster::{Attachment, Claim};
-use slipway_core::drain::{ANNOTATION, Drain, Ending, Reason, Reply, Step, Task};
+use slipway_core::drain::{ANNOTATION, Drain, Ending, LOAD_BALANCER_LABEL, Reason, Reply, Step, Task};
 use slipway_core::fleet::Pauses;
 use slipway_core::ids::ScalingGroupName;
 use slipway_core::node_change::NodeChange;
@@ -126,6 +126,18 @@ fn every_step_is_recorded_first_and_the_termination_follows_live_reads() {
     assert_eq!(rig.seconds(), 7);
     let group = look.found.unwrap();
     assert_eq!((group.desired, group.instances.len()), (0, 0));
+}
+
+#[test]
+fn an_empty_node_leaves_its_load_balancers_the_settle_time_before_it_is_ended() {
+    let mut rig = Rig::new(Reason::Empty, None, "settleTime: 30s");
+    rig.world.cluster.pods.clear();
+    let Task::EditNode(mark) = rig.next(true) else { panic!("the marks come first") };
+    let now = rig.world.now;
+    let edit = mark.edit(rig.world.node(&rig.node), now).unwrap();
+    assert_eq!(edit.labels, [(LOAD_BALANCER_LABEL, Some("slipway".to_owned()))]);
+    rig.run_until("Terminate");
+    assert_eq!(rig.seconds(), 30);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use slipway_core::autoscale::Outcome;
 use slipway_core::cloud::LaunchFailure;
 use slipway_core::decision::Action;
+use slipway_core::fleet::Pauses;
 use slipway_core::fleet::taints::{DRAINING, stamped};
 use slipway_core::ids::ScalingGroupName;
 use slipway_core::taint::TaintEffect;
@@ -172,5 +173,29 @@ fn in_dry_run_a_spot_reclaim_is_no_disagreement_and_an_autoscalers_removal_is() 
         }
         end(&mut rig, &nodes[0], decrement);
         assert_eq!(decisions(&rig.step(), Action::Disagree).len(), disagreements);
+    }
+}
+
+#[test]
+fn a_request_is_not_withdrawn_where_aws_could_end_a_busy_instance_for_it() {
+    for is_protected in [false, true] {
+        let (mut rig, nodes) = Rig::new(1, "", "");
+        rig.world.cloud("main").instances[0].protected = is_protected;
+        rig.world.pods("job", 1, needs(3000, 64), Some(&nodes[0]));
+        rig.world.pods("web", 1, needs(3000, 64), None);
+        assert_eq!(rig.buy(), 1);
+        let failure =
+            LaunchFailure { at: rig.world.now, message: "The security group does not exist".into() };
+        let failures = vec![(ScalingGroupName::new("main"), failure)];
+        rig.settle(Outcome::Polled { looks: vec![rig.look()], failures });
+        let withdrawals = resizes(rig.step());
+        assert_eq!(withdrawals.len(), usize::from(is_protected));
+
+        for withdrawal in withdrawals {
+            assert!(withdrawal.check(rig.look().found, &Pauses::default()).is_ok());
+            // The instance comes after all, between the plan and the call.
+            rig.world.launch("main", "a");
+            assert!(withdrawal.check(rig.look().found, &Pauses::default()).is_err());
+        }
     }
 }
