@@ -32,6 +32,8 @@ pub enum NodeChange {
     Retire(TaintEffect),
     /// Gives that taint the effect `NoExecute`.
     Evacuate,
+    /// Puts it back to `NoSchedule`, which spares the pods that still tolerate it.
+    Reprieve,
     /// Lifts that taint.
     Reclaim,
     /// Hands the traces of a boot to the canary agent.
@@ -49,7 +51,11 @@ impl NodeChange {
                 require_unprotected(live)?;
                 Ok(NodeEdit { add_taint: Some(stamped(RETIRING, *effect, now)), ..NodeEdit::default() })
             }
-            NodeChange::Evacuate => evacuate(live),
+            NodeChange::Evacuate => {
+                require_unprotected(live)?;
+                retaint(live, TaintEffect::NoExecute)
+            }
+            NodeChange::Reprieve => retaint(live, TaintEffect::NoSchedule),
             NodeChange::Reclaim => Ok(NodeEdit { remove_taints: vec![RETIRING], ..NodeEdit::default() }),
             NodeChange::Trace(traces) => Ok(NodeEdit {
                 annotations: vec![(TRACE_ANNOTATION, Some(traces.join(" ")))],
@@ -66,12 +72,11 @@ fn require_unprotected(live: &Node) -> Result<(), String> {
     }
 }
 
-fn evacuate(live: &Node) -> Result<NodeEdit, String> {
-    require_unprotected(live)?;
+fn retaint(live: &Node, effect: TaintEffect) -> Result<NodeEdit, String> {
     let taint = live.taint(RETIRING).ok_or("the node is no longer retired")?;
     Ok(NodeEdit {
         remove_taints: vec![RETIRING],
-        add_taint: Some(Taint { effect: TaintEffect::NoExecute, ..taint.clone() }),
+        add_taint: Some(Taint { effect, ..taint.clone() }),
         ..NodeEdit::default()
     })
 }

@@ -52,7 +52,11 @@ fn a_stuck_pod_and_its_full_group_are_named_by_status_and_the_metrics() {
     kubernetes.create(pod("default", "first", "1500m", on("main")));
     kubernetes.await_running("first", 1);
     kubernetes.create(pod("default", "second", "1500m", on("main")));
-    sandbox.await_output("explain pod second", "it fits the group main, but it is at its maximum size");
+    for pod in ["second", "pod/second", "default/second -n other", "pod/default/second"] {
+        let reason = "it fits the group main, but it is at its maximum size";
+        sandbox.await_output(&format!("explain pod {pod}"), reason);
+    }
+    sandbox.await_output("explain pod first", "The pod is on the node ");
     assert!(sandbox.await_output("status", "is at its maximum size, with 1 node").contains("is in order"));
 
     std::thread::sleep(Duration::from_secs(45));
@@ -89,7 +93,7 @@ fn nodes_are_listed_and_explained_by_instance_with_and_without_the_autoscaler() 
         sandbox.server.json(&format!("get nodes {instance} --limit 0"))["items"][0]["requested"]["cpu"],
         "1500m"
     );
-    sandbox.await_output(&format!("explain node {instance}"), "stays: ");
+    sandbox.await_output(&format!("explain node node/{instance}"), "stays: ");
 
     let _scheduler = sandbox.agent("scheduler", &sandbox.gate_flags());
     agent.process.stop(Signal::SIGTERM);

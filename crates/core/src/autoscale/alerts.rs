@@ -5,7 +5,9 @@ use std::time::Duration;
 use super::cloud_view::CloudView;
 use super::{MAX_NAMED_PODS, Plans, StuckPod};
 use crate::cloud::Lifecycle;
+use crate::cluster::Cluster;
 use crate::decision::{Alert, Subject};
+use crate::drain::unreadable_protection;
 use crate::fleet::{Fleet, Group, HandsOff, Proof, Stage, difference};
 use crate::gate::Judge;
 use crate::scale_down::Stay;
@@ -14,6 +16,7 @@ use crate::text::{count, list, quote};
 use crate::time::{Timestamp, Wake, after};
 
 const MAX_ODD_INSTANCES: usize = 5;
+const MAX_ODD_PODS: usize = 5;
 /// A node that AWS takes back is unready for a moment before it goes.
 const UNREADY_PATIENCE: Duration = Duration::from_secs(60);
 
@@ -40,7 +43,20 @@ pub fn alerts(judge: &Judge<'_>, cloud: &CloudView, plans: &Plans, wake: &mut Wa
             alerts.push(Alert::new(Subject::group(name), no_such_group(scaling_group)));
         }
     }
+    alerts.extend(unprotected_pods(judge.cluster));
     alerts
+}
+
+fn unprotected_pods(cluster: &Cluster) -> Vec<Alert> {
+    let mut found: Vec<_> =
+        cluster.pods.values().filter_map(|pod| Some((pod, unreadable_protection(pod)?))).collect();
+    found.sort_unstable_by_key(|(pod, _)| (&pod.namespace, &pod.name));
+    let mut notes = Vec::new();
+    for (pod, (key, value)) in found.into_iter().take(MAX_ODD_PODS) {
+        let message = format!("has {key}: {}, which cannot be read and protects nothing", quote(value));
+        notes.push(Alert { subject: Subject::pod(pod), message, advisory: true });
+    }
+    notes
 }
 
 pub fn stuck_pods(stuck: &[StuckPod]) -> Vec<Alert> {
@@ -66,6 +82,10 @@ pub fn missing_nodes(group: &Group, now: Timestamp, wake: &mut Wake) -> Vec<Stri
                 if wake.reached(after(node.ready_changed, UNREADY_PATIENCE), now) =>
             {
                 missing.push(format!("{} is not ready", node.name));
+            }
+            (Stage::Ready, Some(node)) => {
+                let lack = member.sighting.failed_start.as_ref();
+                missing.extend(lack.map(|lack| format!("{} has not started ({lack})", node.name)));
             }
             _ => {}
         }
@@ -159,7 +179,7 @@ fn imbalance(group: &Group, fleet: &Fleet) -> Option<String> {
     for other in siblings {
         let (ours, theirs) = ((group, group.shapes.first()?), (other, other.shapes.first()?));
         // A group that is balanced with one sibling belongs to a family of its own.
-        let difference = difference(ours, theirs, &settings.balancing_ignore_labels)?;
+        let difference = difference(ours, theirs, settings)?;
         first.get_or_insert_with(|| {
             format!("is not balanced with {}: they differ in {difference}", other.name)
         });

@@ -76,7 +76,10 @@ impl<'a> Inspection<'a> {
                 self.answer("Stays", format!("{name} would go, because {reason}."))
             }
             (Some(stay), false) => {
-                self.answer("Stays", format!("{name} stays: {}.", describe_stay(self.node, stay, plans)))
+                let mut nodes = plans.fleet.groups.iter().flat_map(Group::nodes);
+                let member = nodes.find(|(_, node)| node.name == *name).map(|(member, _)| member);
+                let why = describe_stay(self.node, member, stay, plans);
+                self.answer("Stays", format!("{name} stays: {why}."))
             }
             (None, false) => Answer::new("Unmanaged", format!("{name} stays: it is in no NodeGroup.")),
         }
@@ -135,7 +138,7 @@ impl<'a> Inspection<'a> {
 }
 
 /// The stay, with what it waits for where the plans can tell.
-pub(super) fn describe_stay(node: &Node, stay: &Stay, plans: &Plans) -> String {
+pub(super) fn describe_stay(node: &Node, member: Option<&Member>, stay: &Stay, plans: &Plans) -> String {
     let detail = match stay {
         Stay::Starting => awaited(node, plans),
         Stay::Blocked(pod, Blocker::Budget(budget)) => {
@@ -145,9 +148,20 @@ pub(super) fn describe_stay(node: &Node, stay: &Stay, plans: &Plans) -> String {
                 claimants.into_iter().flatten().filter(|other| **other != node.name).collect();
             (!others.is_empty()).then(|| format!("the removal of {} has claimed them", list(&others, 3)))
         }
-        _ => None,
+        Stay::Cordoned => None,
+        _ => member.and_then(|member| member.sighting.failed_start.clone()).or_else(|| impairment(node)),
     };
     detail.map_or_else(|| stay.to_string(), |detail| format!("{stay}; {detail}"))
+}
+
+/// What keeps pods off a ready node, and may be why it is unneeded.
+fn impairment(node: &Node) -> Option<String> {
+    if node.cordoned {
+        return Some("it is cordoned".to_owned());
+    }
+    let taint =
+        node.taints.iter().find(|taint| node.ready && taint.key.starts_with("node.kubernetes.io/"))?;
+    Some(format!("it has the taint {taint}"))
 }
 
 /// What a starting node does not have yet.
@@ -216,8 +230,8 @@ pub fn explain_pod(pod: &Pod, plans: &Plans) -> Answer {
         };
         return Answer::new("Expected", summary);
     }
-    if pod.node.is_some() {
-        return Answer::new("Placed", "");
+    if let Some(node) = &pod.node {
+        return Answer::new("Placed", format!("The pod is on the node {node}."));
     }
     let nominated = plans.demand.nominated.iter().find(|(other, _)| other.uid == pod.uid);
     let why = match (nominated, plans.demand.exempt.get(&pod.uid)) {
@@ -230,20 +244,25 @@ pub fn explain_pod(pod: &Pod, plans: &Plans) -> Answer {
 }
 
 fn expected_on(node: &str, pod: &Pod, plans: &Plans) -> String {
-    for group in &plans.fleet.groups {
-        let is_it = |member: &&Member| {
-            member.node.as_ref().map_or(member.instance.id == node, |own| &*own.name == node)
-        };
-        let is_young = match group.members.iter().find(is_it) {
-            Some(member) => member.stage == Stage::Starting || member.sighting.is_settling,
-            None => node.strip_prefix(&group.name).is_some_and(|rest| rest.starts_with(" (")),
-        };
-        if is_young {
-            return format!("There will be room for the pod on {node}, once that has started.");
-        }
+    let is_it =
+        |member: &&Member| member.node.as_ref().map_or(member.instance.id == node, |own| &*own.name == node);
+    let member = plans.fleet.groups.iter().flat_map(|group| &group.members).find(is_it);
+    let is_request =
+        |group: &Group| node.strip_prefix(&group.name).is_some_and(|rest| rest.starts_with(" ("));
+    if member.is_some_and(|member| member.stage == Stage::Starting)
+        || plans.fleet.groups.iter().any(is_request)
+    {
+        return format!("There will be room for the pod on {node}, once that has started.");
     }
+    let room = if member.is_some_and(|member| member.sighting.may_yet_gain()) {
+        format!(
+            "There is room for the pod on {node}, which has just started and may yet gain what the pod needs."
+        )
+    } else {
+        format!("There is room for the pod on {node}.")
+    };
     match &pod.scheduler_message {
-        Some(message) => format!("There is room for the pod on {node}. The scheduler last said: {message}"),
-        None => format!("There is room for the pod on {node}."),
+        Some(message) => format!("{room} The scheduler last said: {message}"),
+        None => room,
     }
 }

@@ -8,6 +8,7 @@ use super::cloud_view::CloudView;
 use super::drains::{self, Drains};
 use super::node_writes::{NodeWrites, Purpose};
 use super::plans::{DryRuns, Hindsight};
+use super::promises::Promises;
 use super::refusals::Refusals;
 use super::resize::{Resizes, may_withdraw};
 use super::saver::Saver;
@@ -57,6 +58,7 @@ pub struct Engine {
     resizes: Resizes,
     drains: Drains,
     node_writes: NodeWrites,
+    promises: Promises,
     refusals: Refusals,
     shadow: Shadow,
     /// By Auto Scaling group, when the last back-off that has been recorded began.
@@ -76,6 +78,7 @@ impl Engine {
             awaits_instances: false,
             drains: Drains::default(),
             node_writes: NodeWrites::default(),
+            promises: Promises::default(),
             refusals: Refusals::default(),
             shadow: Shadow::default(),
             announced_backoffs: BTreeMap::new(),
@@ -103,12 +106,14 @@ impl Engine {
         let mut stuck = Vec::new();
         // A plan made before every group has been seen would buy from the first that answered.
         if self.cloud.has_seen_all() {
-            let mispredictions = self.refusals.review(&plans, snapshot, &mut wake);
+            let mut mispredictions = self.promises.review(&plans, judge.cluster);
+            mispredictions.extend(self.refusals.review(&plans, snapshot, &mut wake));
             self.effects.extend(mispredictions.into_iter().map(Effect::from));
             stuck = stuck::pods(&plans, &self.refusals, now, &mut wake);
             self.grow(&plans, judge, &mut wake);
             self.trace_boots(&plans, judge);
             self.take_back(&plans, judge);
+            self.reprieve(&plans, now);
             self.shrink(&plans, snapshot);
             let comparisons = self.shadow.compare(&plans, now, &mut wake);
             self.effects.extend(comparisons.into_iter().map(Effect::from));
@@ -452,6 +457,15 @@ impl Engine {
         for node in &plans.down.evacuations {
             if self.node_writes.begin(&node.name, Purpose::Retire, now) {
                 self.effects.push(Effect::EditNode { node: node.clone(), change: NodeChange::Evacuate });
+            }
+        }
+    }
+
+    /// It removes nothing, so it need not wait for a fresh view or for other removals to show.
+    fn reprieve(&mut self, plans: &Plans, now: Timestamp) {
+        for node in &plans.down.reprieves {
+            if self.node_writes.begin(&node.name, Purpose::Reclaim, now) {
+                self.effects.push(Effect::EditNode { node: node.clone(), change: NodeChange::Reprieve });
             }
         }
     }

@@ -14,6 +14,7 @@ mod node_list;
 mod node_writes;
 mod plans;
 mod preview;
+mod promises;
 mod reap;
 mod refusals;
 mod resize;

@@ -99,7 +99,7 @@ fn summarize_member(mut summary: NodeSummary, group: &Group, member: &Member, pl
     match member.node.as_ref().and_then(|node| Some((node, plans.down.stays.get(&node.name)?))) {
         Some((node, stay)) => {
             summary.state = stay.word();
-            summary.reason = describe_stay(node, stay, plans);
+            summary.reason = describe_stay(node, Some(member), stay, plans);
         }
         None => {
             summary.name = instance.id.clone();

@@ -12,7 +12,7 @@ pub use crate::annotations::EVICT_DAEMON;
 pub use facts::{Drain, Reply};
 pub use next::{Ending, Eviction, Task};
 pub use protection::node_protection;
-pub(crate) use protection::protected_until;
+pub(crate) use protection::{protected_until, unreadable_protection};
 pub use record::{ANNOTATION, LOAD_BALANCER_LABEL, Reason, Record, Step};
 pub use rules::{Blocker, Fate, Rules};
 pub use terms::{Terms, Workloads};

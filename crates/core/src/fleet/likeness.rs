@@ -5,7 +5,11 @@ use std::collections::BTreeSet;
 use super::shape::TYPE_LABELS;
 use super::{Group, Shape};
 use crate::cluster::{HOSTNAME_LABEL, Resources};
+use crate::spec::{Expander, ScaleUp};
 use crate::taint::Taint;
+
+/// Prices differ a little by zone. Past this ratio, as between Spot and on-demand, the cheaper group is meant.
+const MAX_PRICE_RATIO: f64 = 1.25;
 
 /// Labels that tell groups or instances apart without making their nodes any different.
 const NAMING_LABELS: [&str; 13] = [
@@ -32,6 +36,10 @@ pub(crate) enum Difference<'a> {
     Taint(&'a Taint),
     #[error("the amount of {0}")]
     Amount(&'a str),
+    #[error("priority")]
+    Priority,
+    #[error("price")]
+    Price,
 }
 
 #[derive(Clone, Copy)]
@@ -65,12 +73,12 @@ impl Side<'_> {
 pub(crate) fn difference<'a>(
     ours: (&'a Group, &'a Shape),
     theirs: (&'a Group, &'a Shape),
-    ignored: &[String],
+    settings: &ScaleUp,
 ) -> Option<Difference<'a>> {
     let [ours, theirs] = [ours, theirs].map(|(group, shape)| Side { group, shape });
     let keys: BTreeSet<&String> =
         [ours, theirs].iter().flat_map(|side| side.shape.slot.node.labels.keys()).collect();
-    let mut keys = keys.into_iter().filter(|key| !ignored.contains(key));
+    let mut keys = keys.into_iter().filter(|key| !settings.balancing_ignore_labels.contains(key));
     if let Some(key) = keys.find(|key| differ_in_label(&ours, &theirs, key)) {
         return Some(Difference::Label(key));
     }
@@ -90,7 +98,12 @@ pub(crate) fn difference<'a>(
             return Some(Difference::Amount(name));
         }
     }
-    None
+    let (ours, theirs) = (ours.group, theirs.group);
+    if settings.expanders.contains(&Expander::Priority) && ours.spec.priority != theirs.spec.priority {
+        return Some(Difference::Priority);
+    }
+    (ours.price.max(theirs.price) > ours.price.min(theirs.price) * MAX_PRICE_RATIO)
+        .then_some(Difference::Price)
 }
 
 fn differ_in_label(ours: &Side<'_>, theirs: &Side<'_>, key: &str) -> bool {

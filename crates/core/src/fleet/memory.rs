@@ -144,6 +144,9 @@ pub struct Sighting {
     /// It has been counted as bought in vain.
     #[serde(skip_serializing_if = "is_false")]
     pub is_dud: bool,
+    /// What its node lacked when its time to start was up, until it has started or is in use after all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_start: Option<String>,
     /// We are removing it.
     #[serde(skip_serializing_if = "is_false")]
     pub leaving: bool,
@@ -152,6 +155,13 @@ pub struct Sighting {
     /// What it was launched for, until its boot has been traced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<Request>,
+}
+
+impl Sighting {
+    /// Whether its node is taken to get what its group's shape has and it still lacks.
+    pub(crate) fn may_yet_gain(&self) -> bool {
+        self.is_settling && !self.outdated && self.failed_start.is_none()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

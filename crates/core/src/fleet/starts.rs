@@ -33,9 +33,14 @@ impl Observation<'_> {
             let Some(mut sighting) = memory.instances.remove(&instance.id) else { continue };
             let was_starting = sighting.starting_since.is_some();
             if self.has_start_failed(instance, &mut sighting, memory, wake) {
-                never_started = Some(&instance.id);
+                sighting.failed_start = self.node_of(instance).map(|node| self.lack(node, memory));
+                never_started = Some((&instance.id, sighting.failed_start.clone()));
             }
             let node = self.node_of(instance).filter(|node| node.ready && !is_departing(node));
+            if let Some(node) = node.filter(|_| sighting.failed_start.is_some()) {
+                let has_recovered = self.has_started(node, memory, wake) || self.is_in_use(node);
+                sighting.failed_start = (!has_recovered).then(|| self.lack(node, memory));
+            }
             if let Some(node) = node.filter(|_| sighting.starting_since.is_none()) {
                 let settles_at = after(node.ready_changed, SETTLING);
                 let has_just_settled = sighting.is_settling && wake.reached(settles_at, self.now);
@@ -53,9 +58,10 @@ impl Observation<'_> {
             memory.instances.insert(instance.id.clone(), sighting);
         }
         self.learn(memory, teachers);
-        if let Some(id) = never_started {
+        if let Some((id, lack)) = never_started {
             let limit = show(self.settings.max_node_provision_time);
-            let reason = format!("the instance {id} did not become a usable node within {limit}");
+            let lack = lack.unwrap_or_else(|| "it has not registered".to_owned());
+            let reason = format!("the instance {id} did not become a usable node within {limit}: {lack}");
             memory.back_off(reason, self.settings, self.now);
         }
     }
@@ -159,6 +165,24 @@ impl Observation<'_> {
             && !node.taints.iter().any(|taint| is_startup(taint, self.settings))
             && self.has_resources(node, memory)
             && (has_labels || wake.reached(after(node.ready_changed, SETTLING), self.now))
+    }
+
+    /// What keeps a node from having started.
+    fn lack(&self, node: &Node, memory: &GroupMemory) -> String {
+        let mut declared = self.declared.resources.iter();
+        let resource = declared.find(|(name, amount)| amount.millis() > 0 && node.allocatable.get(name) == 0);
+        let label = self.promised_labels.iter().find(|key| !node.labels.contains_key(**key));
+        if !node.ready {
+            "it is not ready".to_owned()
+        } else if let Some(taint) = node.taints.iter().find(|taint| is_startup(taint, self.settings)) {
+            format!("it has the start-up taint {taint}")
+        } else if let Some((name, _)) = resource {
+            format!("it does not offer {name}")
+        } else if let Some(key) = label.filter(|_| self.has_resources(node, memory)) {
+            format!("it lacks the label {key}")
+        } else {
+            "it does not offer its accelerators".to_owned()
+        }
     }
 
     fn has_resources(&self, node: &Node, memory: &GroupMemory) -> bool {

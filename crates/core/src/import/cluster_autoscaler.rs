@@ -61,17 +61,31 @@ pub(super) fn priorities(object: &Node, out: &mut Imported) -> Vec<(i32, Pattern
                 .push(format!("the priority {} is not carried: it must hold a list of patterns", entry.key));
         }
         for pattern in entry.node.items().iter().map(|item| item.text().filter(|_| !item.is_null())) {
-            match (entry.key.parse(), pattern.map(Pattern::parse)) {
-                (Ok(priority), Some(Ok(pattern))) => rules.push((priority, pattern)),
-                _ => out.notes.push(format!(
-                    "the priority {} for {} is not carried: it is no number and pattern",
-                    entry.key,
-                    pattern.unwrap_or("an item that is not text")
-                )),
+            match rule(&entry.key, pattern) {
+                Ok(rule) => rules.push(rule),
+                Err(why) => {
+                    out.notes.push(format!("an item of the priority {} is not carried: {why}", entry.key))
+                }
             }
         }
     }
     rules
+}
+
+fn rule(priority: &str, pattern: Option<&str>) -> Result<(i32, Pattern), String> {
+    let priority = priority.parse().map_err(|_| "it is not a whole number")?;
+    Ok((priority, Pattern::parse(pattern.ok_or("it is not text")?)?))
+}
+
+/// Cluster Autoscaler's container, if `object` is its Deployment.
+pub(super) fn container(object: &Node) -> Option<&Node> {
+    let is_autoscaler = |container: &&Node| {
+        ["image", "name"]
+            .iter()
+            .any(|key| container.text_at(&[key]).is_some_and(|text| text.contains("cluster-autoscaler")))
+    };
+    let containers = object.at(&["spec", "template", "spec", "containers"])?.items();
+    containers.iter().find(is_autoscaler).filter(|_| object.text_at(&["kind"]) == Some("Deployment"))
 }
 
 const SWITCHES: [&str; 6] = [
@@ -104,13 +118,7 @@ pub(super) fn convert(
     priorities: &[(i32, Pattern)],
     out: &mut Imported,
 ) -> bool {
-    let containers = deployment.at(&["spec", "template", "spec", "containers"]).map_or(&[][..], Node::items);
-    let is_autoscaler = |container: &&Node| {
-        ["image", "name"]
-            .iter()
-            .any(|key| container.text_at(&[key]).is_some_and(|text| text.contains("cluster-autoscaler")))
-    };
-    let Some(container) = containers.iter().find(is_autoscaler) else { return false };
+    let Some(container) = container(deployment) else { return false };
     let command = Command::of(container, objects);
     let unknown = |variable: &str| {
         format!("the value of {} is not in the input; write it in, or add its ConfigMap", quote(variable))

@@ -76,6 +76,14 @@ fn variables(container: &Node, objects: &[&Node]) -> Variables {
     variables
 }
 
+/// Whether the container takes variables from the ConfigMap.
+pub(super) fn reads(container: &Node, config_map: &str) -> bool {
+    let whole = items(container, "envFrom").iter().map(|source| source.text_at(&["configMapRef", "name"]));
+    let single = items(container, "env").iter();
+    let single = single.map(|variable| variable.text_at(&["valueFrom", "configMapKeyRef", "name"]));
+    whole.chain(single).any(|name| name == Some(config_map))
+}
+
 fn is_flag(word: &str) -> bool {
     word.strip_prefix('-').is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_digit()))
 }
@@ -121,7 +129,9 @@ impl Command {
     /// The first variable in `text` whose value is not known.
     pub fn unknown_variable<'t>(&self, text: &'t str) -> Option<&'t str> {
         let by_kubelet = KUBELET_VARIABLE.find_iter(text).find(|found| found.as_str() != "$$");
-        let by_shell = if self.is_shell { SHELL_VARIABLE.find(text) } else { None };
+        // Without a shell, `${NAME}` is a template's, and has yet to be filled in.
+        let by_shell =
+            SHELL_VARIABLE.find_iter(text).find(|found| self.is_shell || found.as_str().ends_with('}'));
         Some(by_kubelet.or(by_shell)?.as_str())
     }
 

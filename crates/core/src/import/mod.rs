@@ -97,6 +97,12 @@ pub fn import(documents: &[(String, Node)]) -> Imported {
         out.locate(known, file, object);
     }
     priorities.sort_by_key(|(priority, _)| std::cmp::Reverse(*priority));
+    let autoscaler = objects.iter().find_map(|object| cluster_autoscaler::container(object));
+    let holds_variables = |object: &Node| {
+        autoscaler
+            .zip(object.text_at(&["metadata", "name"]))
+            .is_some_and(|(it, name)| command::reads(it, name))
+    };
     for (file, object) in files.iter().zip(&objects) {
         let known = (out.notes.len(), out.errors.len());
         let kind = object.text_at(&["kind"]).unwrap_or_default();
@@ -113,7 +119,13 @@ pub fn import(documents: &[(String, Node)]) -> Imported {
                     out.errors.push(format!("line {}: data.settings: {why}", object.line_of("data.settings")))
                 }
             },
-            ("ConfigMap", _) if object.at(&["data", "priorities"]).is_some() => {}
+            ("ConfigMap", _) if object.at(&["data", "priorities"]).is_some() => {
+                if autoscaler.is_none() {
+                    let advice = "add Cluster Autoscaler's Deployment to the input";
+                    out.notes.push(format!("line {}: the priorities are not carried: {advice}", object.line));
+                }
+            }
+            ("ConfigMap", _) if holds_variables(object) => {}
             ("Deployment", _) if cluster_autoscaler::convert(object, &objects, &priorities, &mut out) => {}
             (kind, _) if kind.starts_with("Keptn") && object.text_at(&["metadata", "name"]).is_none() => {
                 out.errors.push(format!("a {kind} needs a name"))

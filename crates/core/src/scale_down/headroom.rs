@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Candidate, Planner, Stay};
 use crate::cluster::Resources;
-use crate::drain::Reason;
+use crate::drain::{Reason, node_protection};
 use crate::fleet::{Group, Stage, taints};
 use crate::scale_up::{Load, replica_requests};
 use crate::spec::Headroom;
@@ -106,16 +106,31 @@ fn expire(planner: &mut Planner<'_>, candidate: &Candidate<'_>, policy: &Headroo
     planner.admit(candidate, reason, None).into_stay()
 }
 
-fn evacuate(planner: &mut Planner<'_>, candidate: &Candidate<'_>, retired_at: Timestamp) {
+fn is_evacuated(candidate: &Candidate<'_>) -> bool {
+    candidate.node.taint(taints::RETIRING).is_some_and(|taint| taint.effect == TaintEffect::NoExecute)
+}
+
+fn may_evacuate(planner: &Planner<'_>, candidate: &Candidate<'_>) -> bool {
     let evicting = Taint::new(taints::RETIRING, "", TaintEffect::NoExecute);
-    let is_done = candidate.node.taint(taints::RETIRING).is_some_and(|taint| taint.effect == evicting.effect);
+    let mut pods = planner.slot(candidate).pods.iter();
+    node_protection(candidate.node).is_none()
+        && pods.all(|pod| planner.simulation.rules.allows_deletion(pod, &evicting))
+}
+
+fn evacuate(planner: &mut Planner<'_>, candidate: &Candidate<'_>, retired_at: Timestamp) {
     // The taint's time is rounded down to a second.
     let settle_time = planner.fleet.settings.drain.settle_time + Duration::from_secs(1);
-    if is_done || planner.waiting(Some(retired_at), settle_time).is_some() {
-        return;
-    }
-    let rules = planner.simulation.rules;
-    if planner.slot(candidate).pods.iter().all(|pod| rules.allows_deletion(pod, &evicting)) {
+    if !is_evacuated(candidate)
+        && planner.waiting(Some(retired_at), settle_time).is_none()
+        && may_evacuate(planner, candidate)
+    {
         planner.plan.evacuations.push(candidate.node.clone());
+    }
+}
+
+/// A pod that tolerates `NoExecute` for a while may gain a protection or a budget meanwhile.
+pub(super) fn reprieve(planner: &mut Planner<'_>, candidate: &Candidate<'_>) {
+    if is_evacuated(candidate) && candidate.group.is_live() && !may_evacuate(planner, candidate) {
+        planner.plan.reprieves.push(candidate.node.clone());
     }
 }

@@ -39,6 +39,8 @@ pub struct Plan {
     pub retirements: Vec<(String, Arc<Node>)>,
     /// Retired nodes whose taint becomes `NoExecute`.
     pub evacuations: Vec<Arc<Node>>,
+    /// Those whose taint goes back to `NoSchedule`.
+    pub reprieves: Vec<Arc<Node>>,
     /// Instances that never registered, with their NodeGroups.
     pub strays: Vec<(String, String)>,
     /// A node with no provider id, which keeps such instances because it may be one of them.
@@ -78,6 +80,7 @@ pub(crate) fn plan_around(
         for (member, node) in group.nodes() {
             let Some(slot) = planner.simulation.board.find(&node.name) else { continue };
             let candidate = Candidate { index, group, member, node, slot };
+            headroom::reprieve(&mut planner, &candidate);
             match planner.screen(&candidate, resting.get(&node.name).copied()) {
                 Some(stay) => planner.stay(&candidate, stay),
                 None if wanted.contains(&node.name) => planner.stay(&candidate, Stay::Wanted),

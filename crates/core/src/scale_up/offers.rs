@@ -29,7 +29,7 @@ impl Offer<'_> {
     /// Whether either node would do for the other, wherever it is.
     pub(super) fn resembles(&self, other: &Offer<'_>, fleet: &Fleet) -> bool {
         let [ours, theirs] = [self, other].map(|offer| (&fleet.groups[offer.group], offer.shape));
-        difference(ours, theirs, &fleet.settings.scale_up.balancing_ignore_labels).is_none()
+        difference(ours, theirs, &fleet.settings.scale_up).is_none()
     }
 }
 

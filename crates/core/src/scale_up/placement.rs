@@ -75,14 +75,16 @@ impl<'a> Planner<'a> {
                     _ = self.board.add(shape.slot.named(&member.instance.id));
                 }
                 (Stage::Starting, Some(slot), Some(shape)) if !has_failed => {
-                    if member.sighting.on_trial_since.is_some() {
-                        self.reserve_judgment(slot, shape);
+                    let is_on_trial = member.sighting.on_trial_since.is_some();
+                    if is_on_trial {
+                        self.overlook_taints(slot, shape);
                     }
                     self.complete(slot, shape);
+                    if is_on_trial {
+                        self.overlook_shortage(slot, shape);
+                    }
                 }
-                (Stage::Ready, Some(slot), Some(shape))
-                    if member.sighting.is_settling && !member.sighting.outdated =>
-                {
+                (Stage::Ready, Some(slot), Some(shape)) if member.sighting.may_yet_gain() => {
                     self.complete(slot, shape);
                 }
                 (Stage::Draining | Stage::Retiring, Some(slot), _)
@@ -107,13 +109,27 @@ impl<'a> Planner<'a> {
 
     /// A node that we bought is judged when its start ends. To replace it sooner would buy the next one
     /// before the group has learned from it, or counted it against the back-off.
-    fn reserve_judgment(&mut self, slot: usize, shape: &Shape) {
+    fn overlook_taints(&mut self, slot: usize, shape: &Shape) {
         let mut node = (*self.board.slots()[slot].node).clone();
         if !taints::is_departing(&node) {
             node.cordoned = false;
             node.taints.retain(|taint| shape.slot.node.taints.contains(taint));
             self.board.replace_node(slot, Arc::new(node));
         }
+    }
+
+    /// The same for the room that its own pods take beyond what was foreseen.
+    fn overlook_shortage(&mut self, slot: usize, shape: &Shape) {
+        let real = &self.board.slots()[slot];
+        if real.pods.iter().any(|pod| pod.is_workload() && !pod.is_pinned) {
+            return;
+        }
+        let mut shortage = real.free.clone();
+        shortage.raise_to(&shape.slot.free);
+        shortage.subtract(&real.free);
+        let mut node = (*real.node).clone();
+        node.allocatable.add(&shortage);
+        self.board.replace_node(slot, Arc::new(node));
     }
 
     /// Gives a young node what its shape promises and it does not have yet.

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::Unplaced;
 use super::classes::Class;
 use super::placement::Planner;
+use crate::cluster::{Node, Pod};
 use crate::fit::{Misfit, Probe};
-use crate::fleet::{Fleet, Group, difference};
+use crate::fleet::{Fleet, Group, Shape, difference};
 
 impl Planner<'_> {
     pub fn note_alternatives(&mut self) {
@@ -74,13 +75,13 @@ impl Planner<'_> {
         for shape in &group.shapes {
             match probe.check_new(self.board.cluster, &shape.slot) {
                 Ok(()) => fitting.push(shape),
-                Err(misfit) => misfits.push(misfit),
+                Err(misfit) => misfits.push((Distance::of(&misfit, &class.sample, shape), misfit)),
             }
         }
-        if let Some(misfit) =
-            misfits.iter().min_by_key(|misfit| Distance::of(misfit)).filter(|_| fitting.is_empty())
+        if let Some((distance, misfit)) =
+            misfits.iter().min_by_key(|(distance, _)| *distance).filter(|_| fitting.is_empty())
         {
-            return Obstacle { distance: Distance::of(misfit), text: describe_misfit(group, misfit) };
+            return Obstacle { distance: *distance, text: describe_misfit(group, misfit) };
         }
         let text = if class.avoids_group(&group.name) {
             "the scheduler has refused it on a new node of the group, so no more are bought for it".into()
@@ -112,7 +113,7 @@ fn imbalance(fleet: &Fleet, chosen: &str, other: &Group) -> Option<String> {
     let settings = &fleet.settings.scale_up;
     let chosen = fleet.groups.iter().find(|group| settings.balance_similar_groups && group.name == chosen)?;
     let (ours, theirs) = ((chosen, chosen.shapes.first()?), (other, other.shapes.first()?));
-    Some(difference(ours, theirs, &settings.balancing_ignore_labels)?.to_string())
+    Some(difference(ours, theirs, settings)?.to_string())
 }
 
 struct Obstacle {
@@ -129,14 +130,15 @@ enum Distance {
     /// The pod is meant for such nodes, and something else keeps it off.
     Selected,
     Tainted,
-    NotSelected,
+    /// With how many of the labels that the pod asks for are not there.
+    NotSelected(usize),
 }
 
 impl Distance {
-    fn of(misfit: &Misfit) -> Distance {
+    fn of(misfit: &Misfit, pod: &Pod, shape: &Shape) -> Distance {
         match misfit {
             Misfit::Label { .. } | Misfit::NodeAffinity(_) | Misfit::VolumeTopology(_) => {
-                Distance::NotSelected
+                Distance::NotSelected(unmet_labels(pod, &shape.slot.node))
             }
             Misfit::Taint(_) | Misfit::Cordoned => Distance::Tainted,
             Misfit::Short { .. }
@@ -149,6 +151,12 @@ impl Distance {
             | Misfit::Unmodelled(_) => Distance::Selected,
         }
     }
+}
+
+fn unmet_labels(pod: &Pod, node: &Node) -> usize {
+    let selector = pod.needs.node_selector.iter().filter(|(key, value)| node.label(key) != Some(value));
+    let affinity = pod.needs.node_affinity.iter().filter(|terms| !terms.matches(&node.name, &node.labels));
+    selector.count() + affinity.map(|terms| terms.unmet_keys(&node.name, &node.labels).len()).sum::<usize>()
 }
 
 fn describe_misfit(group: &Group, misfit: &Misfit) -> String {

@@ -136,6 +136,7 @@ fn a_variable_that_cannot_be_known_is_an_error_where_it_matters() {
         ("env: [{name: A, valueFrom: {secretKeyRef: {name: s, key: k}}}], args: ['--nodes=1:2:$(A)']", 1),
         ("args: ['--node-group-auto-discovery=asg:tag=$(CLUSTER)']", 1),
         ("command: [sh, -c, './ca --v=4 $EXTRA']", 1),
+        ("args: ['--nodes=1:2:${CLUSTER}-workers']", 1),
         ("args: ['--namespace=$(POD_NAMESPACE)', '--nodes=1:2:cost$center']", 0),
     ] {
         let found = deployment(command).errors;
@@ -178,4 +179,25 @@ fn the_priorities_of_discovered_groups_become_group_rules_from_the_highest_down(
         out.objects[0].json["groupRules"],
         json!([{"namePattern": ".*spot.*", "priority": 50}, {"namePattern": ".*", "priority": 10}])
     );
+}
+
+#[test]
+fn a_configmap_that_fills_variables_is_not_said_to_be_left_out() {
+    let is_left_out =
+        |container| deployment(container).notes.iter().any(|note| note.contains("ConfigMap vars"));
+    assert!(is_left_out("args: [--v=4]"));
+    assert!(!is_left_out("envFrom: [{configMapRef: {name: vars}}]"));
+    assert!(!is_left_out("env: [{name: MAX, valueFrom: {configMapKeyRef: {name: vars, key: MAX}}}]"));
+}
+
+#[test]
+fn priorities_that_cannot_be_used_say_why() {
+    let notes = |table: &str| {
+        imported(&foreign(&format!("[{{kind: ConfigMap, data: {{priorities: '{table}'}}}}]")))
+            .notes
+            .join("\n")
+    };
+    assert!(notes("10: [\"*spot\"]").contains("is not a regular expression"));
+    assert!(notes("high: [spot]").contains("it is not a whole number"));
+    assert!(notes("10: [spot]").contains("add Cluster Autoscaler's Deployment"));
 }

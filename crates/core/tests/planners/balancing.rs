@@ -71,3 +71,23 @@ fn group_rules_give_a_discovered_group_the_first_priority_and_price_that_match()
     world.pods("web", 1, needs(3000, 64), None);
     assert_eq!(world.growth(), "b-spot-2:1");
 }
+
+#[test]
+fn balancing_does_not_overrule_a_priority_or_a_much_lower_price() {
+    for (expanders, better, growth) in [
+        ("[priority]", "pricePerHour: 1, priority: 50", "second:4"),
+        ("[lowest-cost]", "pricePerHour: 1, priority: 50", "first:2 second:2"),
+        ("[lowest-cost]", "pricePerHour: 0.3", "second:4"),
+        ("[lowest-cost]", "pricePerHour: 0.9", "first:2 second:2"),
+    ] {
+        let mut world = World::default();
+        let settings = format!("scaleUp: {{balanceSimilarGroups: true, expanders: {expanders}}}");
+        world.put(Kind::Autoscaler, "default", &settings);
+        for (group, spec) in [("first", "pricePerHour: 1"), ("second", better)] {
+            world.group(group, 4, 16, spec);
+            world.launch_of(group).types[0].name = "same".into();
+        }
+        world.pods("web", 4, needs(3000, 64), None);
+        assert_eq!(world.growth(), growth, "{expanders}, {better}");
+    }
+}

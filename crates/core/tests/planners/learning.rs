@@ -214,6 +214,24 @@ fn a_daemon_counts_as_it_really_runs_even_after_its_last_pod_has_gone() {
 }
 
 #[test]
+fn a_daemon_that_lands_unforeseen_on_a_starting_node_has_no_second_node_bought() {
+    let (mut rig, _) = Rig::new(0, "", "");
+    let selecting = Needs { requests: needs(1500, 1).requests, ..needs_label("late", "true") };
+    let daemon = Arc::new(Pod { needs: Arc::new(selecting), ..Pod::default() });
+    let set = Arc::new(Controller { daemon: Some(daemon), ..Controller::default() });
+    rig.world.cluster.controllers.insert("set".into(), set);
+    rig.world.pods("big", 1, needs(3000, 64), None);
+    assert_eq!(rig.buy(), 1);
+    let node = rig.deliver(|node| {
+        node.labels.insert("late".into(), "true".into());
+        node.taints.push(Taint::new("node.cilium.io/agent-not-ready", "", TaintEffect::NoSchedule));
+    });
+    assert_eq!(rig.buy(), 0);
+    rig.world.node(&node).taints.clear();
+    assert_eq!(rig.buy(), 0);
+}
+
+#[test]
 fn a_per_node_pod_of_any_maker_costs_one_node() {
     for (kind, api_version) in
         [("DaemonSet", "apps.kruise.io/v1alpha1"), ("Agent", "example.com/v1"), ("Job", "batch/v1")]

@@ -77,7 +77,7 @@ fn retire(rig: &mut Rig, node: &str, seconds: u64) -> TaintEffect {
             let edit = change.edit(live, now).unwrap();
             live.taints.retain(|taint| !edit.remove_taints.contains(&taint.key.as_str()));
             live.taints.extend(edit.add_taint);
-            assert!(matches!(change, NodeChange::Retire(_) | NodeChange::Evacuate));
+            assert_ne!(change, NodeChange::Reclaim);
             rig.settle(slipway_core::autoscale::Outcome::NodeEdited {
                 node: name.into(),
                 change,
@@ -104,6 +104,40 @@ fn no_execute_follows_the_settle_time_and_waits_for_protected_and_budgeted_pods(
         assert_eq!(retire(&mut rig, &nodes[0], 20), TaintEffect::NoSchedule);
         rig.world.cluster.pods.retain(|_, pod| !pod.name.starts_with("job"));
         assert_eq!(retire(&mut rig, &nodes[0], 1), TaintEffect::NoExecute);
+    }
+}
+
+#[test]
+fn no_execute_is_taken_back_for_a_protection_that_comes_while_the_pod_still_tolerates_it() {
+    let guards: [fn(&mut Rig, &str); 3] = [
+        |rig, _| rig.world.annotate("job", "karpenter.sh/do-not-disrupt", "true"),
+        |rig, _| cover(rig, "job", 0),
+        |rig, node| _ = rig.world.node(node).annotations.insert("atlassian.com/no-delete".into(), "x".into()),
+    ];
+    for guard in guards {
+        let (mut rig, nodes) = Rig::new(3, &format!("headroom: {{{HEADROOM}, taintEffect: NoExecute}}"), "");
+        rig.world.pods("job", 1, needs(100, 1), Some(&nodes[0]));
+        assert_eq!(retire(&mut rig, &nodes[0], 10), TaintEffect::NoExecute);
+        guard(&mut rig, &nodes[0]);
+        assert_eq!(retire(&mut rig, &nodes[0], 1), TaintEffect::NoSchedule);
+    }
+}
+
+#[test]
+fn a_mark_holds_in_capitals_or_in_days_and_one_that_cannot_be_read_gets_a_note() {
+    for (key, value, is_kept, has_note) in [
+        ("karpenter.sh/do-not-disrupt", "True", true, false),
+        ("karpenter.sh/do-not-disrupt", "1d", true, false),
+        ("karpenter.sh/do-not-disrupt", "False", false, false),
+        ("karpenter.sh/do-not-disrupt", "please", false, true),
+        ("karpenter.sh/do-not-disrupt", "99999999999999999999h", false, true),
+        ("cluster-autoscaler.kubernetes.io/safe-to-evict", "False", true, false),
+        ("cluster-autoscaler.kubernetes.io/safe-to-evict", "no", false, true),
+    ] {
+        let (mut rig, _) = light_node();
+        rig.world.annotate("job", key, value);
+        assert_eq!(drained(&rig.step()).is_empty(), is_kept, "{key}: {value}");
+        assert_eq!(rig.notes().contains("protects nothing"), has_note, "{key}: {value}");
     }
 }
 

@@ -133,3 +133,57 @@ fn the_list_of_nodes_has_each_ones_market_price_requests_verdict_and_reason() {
     );
     assert_eq!((&second.name, second.market, second.canaries["dns"]), (&spot, Some(Market::Spot), false));
 }
+
+#[test]
+fn of_groups_that_a_pod_does_not_select_the_one_that_lacks_fewest_labels_gives_the_reason() {
+    let mut rig = full_group("template: {labels: {pool: main}}");
+    rig.world.cluster.nodes.clear();
+    rig.world.group("another", 4, 16, "");
+    let mut selecting = needs_label("pool", "main");
+    selecting.node_selector.insert("team".into(), "ml".into());
+    rig.world.pods("web", 1, selecting, None);
+    let causes = rig.world.plan().0.causes;
+    let cause = causes.values().next().unwrap();
+    assert!(cause.contains("the nearest is main") && cause.contains("team=ml"), "{cause}");
+}
+
+#[test]
+fn a_start_up_taint_that_is_never_lifted_is_named_everywhere() {
+    const TAINT: &str = "node.cilium.io/agent-not-ready";
+    let (mut rig, _) = Rig::new(0, "", "scaleUp: {maxNodeProvisionTime: 20s}");
+    rig.world.pods("web", 1, needs(3000, 64), None);
+    assert_eq!(rig.buy(), 1);
+    let node = rig.deliver(|node| node.taints.push(Taint::new(TAINT, "", TaintEffect::NoSchedule)));
+    rig.step();
+    rig.world.pass(61);
+    let alerts = rig.alerts();
+    for start in ["does not grow", "is short of ready nodes", "has waited over a minute"] {
+        assert!(alerts.lines().any(|line| line.contains(start) && line.contains(TAINT)), "{start}: {alerts}");
+    }
+    assert!(rig.explain_node(&node).contains(TAINT));
+
+    rig.world.node(&node).taints.clear();
+    assert!(!rig.alerts().contains("is short of ready nodes"));
+}
+
+#[test]
+fn an_unneeded_node_that_can_take_no_pod_is_told_apart() {
+    let (mut rig, nodes) = Rig::new(2, "", "");
+    rig.step();
+    rig.world.node(&nodes[0]).cordoned = true;
+    let pressure = Taint::new("node.kubernetes.io/disk-pressure", "", TaintEffect::NoSchedule);
+    rig.world.node(&nodes[1]).taints.push(pressure);
+    assert!(rig.explain_node(&nodes[0]).ends_with("; it is cordoned."));
+    assert!(rig.explain_node(&nodes[1]).contains("; it has the taint node.kubernetes.io/disk-pressure"));
+}
+
+#[test]
+fn a_pod_that_a_ready_new_node_has_not_taken_is_told_what_the_scheduler_said() {
+    let (mut rig, _) = Rig::new(0, "", "");
+    rig.world.pods("web", 1, needs(3000, 64), None);
+    assert_eq!(rig.buy(), 1);
+    rig.deliver(|_| ());
+    rig.world.edit_pods("web", |pod| pod.scheduler_message = Some("no free storage".into()));
+    let answer = rig.explain_pod("web");
+    assert!(answer.contains("has just started") && answer.ends_with("no free storage"), "{answer}");
+}

@@ -104,3 +104,22 @@ fn a_fault_that_shows_while_the_node_starts_buys_no_other_until_it_has_been_judg
         assert_eq!(rig.buy(), 0);
     }
 }
+
+#[test]
+fn a_node_that_corrects_its_shape_against_the_pod_that_it_was_bought_for_is_recorded_once() {
+    let faults: [(fn(&mut Node), &str); 2] = [
+        (|node| node.allocatable.cpu = 2000, "cpu"),
+        (|node| node.taints.push(Taint::new("dedicated", "", TaintEffect::NoSchedule)), "dedicated"),
+    ];
+    for (spoil, cause) in faults {
+        let (mut rig, _) = Rig::new(0, "", "");
+        rig.world.pods("web", 1, needs(3000, 64), None);
+        assert_eq!(rig.buy(), 1);
+        rig.deliver(spoil);
+        let round = rig.step();
+        let recorded = decisions(&round, Action::Mispredict);
+        assert_eq!(recorded.len(), 1, "{cause}");
+        assert!(recorded[0].reason.contains(cause), "{}", recorded[0].reason);
+        assert!(decisions(&rig.step(), Action::Mispredict).is_empty());
+    }
+}

@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use serde_json::json;
 
 use crate::checker::Rule;
-use crate::fault::{Fault, Outage};
+use crate::fault::{Fault, Outage, Watch};
 use crate::journal::Entry;
 use crate::planted::{Bug, Planted};
 use crate::run::{Run, run};
@@ -60,9 +60,21 @@ fn a_seed_replays_exactly_and_another_differs() {
 
 #[test]
 fn the_checker_catches_each_planted_bug() {
-    for bug in Bug::value_variants().iter().filter(|bug| **bug != Bug::ForgetsItsMemory) {
+    let have_their_own_tests = [Bug::ForgetsItsMemory, Bug::TrustsStaleViews];
+    for bug in Bug::value_variants().iter().filter(|bug| !have_their_own_tests.contains(bug)) {
         assert!(bug.first_catch(10, 15).unwrap().is_some(), "{bug:?} is missed");
     }
+}
+
+/// A short batch of faults seldom has a removal fall due while a watch is silent.
+#[test]
+fn the_checker_catches_a_removal_on_a_stale_view() {
+    let mut scenario = grow_and_shrink();
+    let silence = Fault::Outage(Outage::WatchIsSilent(Watch::Owners), 6 * MINUTE);
+    scenario.at(9 * MINUTE, Action::Strike(silence));
+    sound_run(&scenario);
+    let violation = run(&scenario, Planted(Some(Bug::TrustsStaleViews))).unwrap().violation;
+    assert_eq!(violation.map(|violation| violation.rule), Some(Rule::NoActOnStaleView));
 }
 
 /// A short batch of faults seldom has a kill between a launch and its deadline.

@@ -34,7 +34,9 @@ pub fn print_answers(answers: &[pb::Answer], format: Format) -> Result {
         print_table(&["SUBJECT", "FINDING"], &findings, Overflow::Wrap.unless_wide(format))?;
         say("")?;
     }
-    answers.iter().filter(|answer| !answer.summary.is_empty()).try_for_each(|answer| say(&answer.summary))
+    let mut summaries: Vec<&String> = answers.iter().map(|answer| &answer.summary).collect();
+    summaries.dedup();
+    summaries.into_iter().filter(|summary| !summary.is_empty()).try_for_each(say)
 }
 
 pub async fn explain(
@@ -45,8 +47,8 @@ pub async fn explain(
     format: Format,
 ) -> Result {
     let answered = match what {
-        Explained::Pod => explain_pod(session, pb::ExplainPod { namespace, name }).await?,
-        Explained::Node => vec![explain_node(session, name).await?],
+        Explained::Pod => explain_pod(session, named_pod(&name, namespace)).await?,
+        Explained::Node => vec![explain_node(session, name.trim_start_matches("node/").to_owned()).await?],
     };
     match format {
         Format::Yaml | Format::Json => print_value(
@@ -54,6 +56,15 @@ pub async fn explain(
             format,
         ),
         _ => print_answers(&answered.into_iter().map(|(_, answer)| answer).collect::<Vec<_>>(), format),
+    }
+}
+
+/// Takes a name as `status` or kubectl prints it, too.
+fn named_pod(text: &str, namespace: String) -> pb::ExplainPod {
+    let text = text.strip_prefix("pod/").unwrap_or(text);
+    match text.split_once('/') {
+        Some((namespace, name)) => pb::ExplainPod { namespace: namespace.to_owned(), name: name.to_owned() },
+        None => pb::ExplainPod { namespace, name: text.to_owned() },
     }
 }
 

@@ -49,7 +49,9 @@ pub fn table(header: &[&str], rows: &[Vec<String>], overflow: Overflow) -> Vec<S
         Overflow::Cut(_) if excess(&widths, GAP) > 0 => NARROW_GAP,
         Overflow::Keep | Overflow::Cut(_) | Overflow::Wrap => GAP,
     };
-    narrow(&mut widths, gap, header, overflow);
+    let words = rows.iter().filter_map(|row| row.last()).flat_map(|text| text.split(' '));
+    let longest_word = words.map(|word| word.chars().count()).max().unwrap_or(0);
+    narrow(&mut widths, gap, header, overflow, longest_word.min(WIDTH.into()) as u16);
     for (column, width) in table.column_iter_mut().zip(widths) {
         column.set_padding((0, gap));
         if !matches!(overflow, Overflow::Keep) {
@@ -69,12 +71,12 @@ fn excess(widths: &[u16], gap: u16) -> usize {
 }
 
 /// Takes from the widest of the columns that may give, until the table fits or none has more to give.
-fn narrow(widths: &mut [u16], gap: u16, header: &[&str], overflow: Overflow) {
+fn narrow(widths: &mut [u16], gap: u16, header: &[&str], overflow: Overflow, longest_word: u16) {
     let least = |column: usize| match overflow {
         Overflow::Cut(names) if names.contains(&header[column]) => {
             LEAST_CUT_WIDTH.max(header[column].len().try_into().unwrap_or(u16::MAX))
         }
-        Overflow::Wrap if column + 1 == header.len() => LEAST_WRAPPED_WIDTH,
+        Overflow::Wrap if column + 1 == header.len() => LEAST_WRAPPED_WIDTH.max(longest_word),
         Overflow::Keep | Overflow::Cut(_) | Overflow::Wrap => u16::MAX,
     };
     for _ in 0..excess(widths, gap) {
@@ -112,6 +114,13 @@ mod tests {
         let name = "n".repeat(200);
         assert!(lines(&name, Overflow::Cut(&["REASON"]))[1].starts_with(&name));
         assert!(lines(&name, Overflow::Wrap)[1].starts_with(&name));
+    }
+
+    #[test]
+    fn a_name_within_wrapped_text_stays_whole() {
+        let node = "ip-192-168-101-102.ap-southeast-2.compute.internal";
+        let rows = [vec!["n".repeat(90), format!("is short of ready nodes: {node} is not ready")]];
+        assert!(table(&["NAME", "REASON"], &rows, Overflow::Wrap).iter().any(|line| line.contains(node)));
     }
 
     #[test]
