@@ -79,7 +79,7 @@ impl Worker<'_> {
             Task::Terminate => {
                 agent.confirm_lease().await?;
                 let span = Span::new("TerminateInstanceInAutoScalingGroup", Some(drain.trace()));
-                let result = self.groups.cloud.terminate(&record.instance, record.decrement).await;
+                let result = self.groups.cloud.terminate(&record.instance, drain.decrements()).await;
                 span.with("instance", &record.instance).failed(result.as_ref().err()).emit();
                 Reply::Terminated(result, Instant::now())
             }

@@ -95,8 +95,14 @@ fn nodes_are_listed_and_explained_by_instance_with_and_without_the_autoscaler() 
     );
     sandbox.await_output(&format!("explain node node/{instance}"), "stays: ");
 
-    let _scheduler = sandbox.agent("scheduler", &sandbox.gate_flags());
+    sandbox.server.cli("get nodes absent").fails(3, "there is no node or NodeGroup absent");
+
+    let explain_pod = format!("explain pod {}", name(&sandbox.kubernetes.list("Pod", "default", "")[0]));
     agent.process.stop(Signal::SIGTERM);
+    sandbox.server.cli(&explain_pod).fails(6, "autoscaler agent");
+    let _scheduler = sandbox.agent("scheduler", &sandbox.gate_flags());
+    sandbox.await_output(&explain_pod, "The pod is on the node");
+    sandbox.server.cli(&explain_pod).fails(0, "the autoscaler agent does not answer");
     let taints =
         json!([{"key": "startup-taint.cluster-autoscaler.kubernetes.io/cni", "effect": "NoSchedule"}]);
     sandbox.kubernetes.patch("Node", name(&only_node(&sandbox)), json!({"spec": {"taints": taints}}));

@@ -60,6 +60,15 @@ pub(super) struct Reads {
     pub is_termination_recorded: bool,
 }
 
+impl Reads {
+    /// Whether AWS would not replace the instance, as after it has taken back a surge of protected ones.
+    pub fn is_surplus(&self, id: &str) -> bool {
+        let Some(group) = self.group.as_ref().and_then(|look| look.found.as_ref()) else { return false };
+        let surplus = group.live_units().saturating_sub(group.desired);
+        group.instance(id).is_some_and(|instance| instance.weight <= surplus)
+    }
+}
+
 /// The last round of evictions in this step.
 #[derive(Clone, Debug)]
 pub(super) struct Round {
@@ -124,6 +133,11 @@ impl Drain {
 
     pub fn record(&self) -> &Record {
         &self.record
+    }
+
+    /// Whether the call that terminates the instance lowers the desired capacity.
+    pub fn decrements(&self) -> bool {
+        self.record.decrement && !self.facts.reads.is_surplus(&self.record.instance)
     }
 
     /// The parent of the spans of its calls.
@@ -214,13 +228,13 @@ impl Drain {
     }
 
     fn terminated(&mut self, result: Result<(), CloudError>, at: Instant, now: Timestamp) {
+        let decrements = self.decrements();
         let look = std::mem::take(&mut self.facts.reads).group;
         let calls = &mut self.facts.calls;
         calls.count += 1;
         match result {
             Ok(()) => {
-                calls.success =
-                    look.map(|look| look.without(&self.record.instance, self.record.decrement, at));
+                calls.success = look.map(|look| look.without(&self.record.instance, decrements, at));
             }
             Err(CloudError::Refused(why)) => {
                 calls.count = MAX_CALLS;

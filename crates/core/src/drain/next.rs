@@ -295,6 +295,7 @@ impl Situation<'_> {
         if self.record.decrement {
             match Decrement::of(group, instance) {
                 Decrement::Allowed => {}
+                Decrement::AfterRaising(_) if reads.is_surplus(&instance.id) => {}
                 Decrement::AfterRaising(to) => return Ok(Task::RaiseDesired(to)),
                 Decrement::AtMinimum => {
                     return Err(Ending::Failed("the Auto Scaling group is at its minimum".into()));

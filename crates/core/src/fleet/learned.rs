@@ -46,6 +46,9 @@ pub struct Learned {
     pub lacked_labels: BTreeMap<String, Timestamp>,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub lacked_resources: BTreeMap<String, Timestamp>,
+    /// The keys of taints that a new node came with and lost while it settled.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub passing_taints: BTreeSet<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -121,6 +124,7 @@ impl Learned {
             zone_labels: self.zone_labels,
             allocatable: self.allocatable,
             daemons: self.daemons,
+            passing_taints: self.passing_taints,
             ..Learned::default()
         }
     }
@@ -200,15 +204,35 @@ impl Learned {
 
     fn study_taints(&mut self, lesson: &Lesson<'_>) {
         let mut arrivals = lesson.teachers.iter().filter(|teacher| teacher.has_just_started);
+        let earlier = self.taints.clone();
         if let Some(first) = arrivals.next() {
             self.taints = first.node.taints.clone();
             self.taints.retain(|taint| {
                 taints::is_lasting(taint, lesson.settings)
+                    && !self.passing_taints.contains(&taint.key)
                     && arrivals.clone().all(|other| other.node.taints.contains(taint))
             });
         }
         // A taint that every node has since lost was only passing.
         self.taints.retain(|taint| lesson.teachers.iter().any(|teacher| teacher.node.taints.contains(taint)));
+        self.study_passing_taints(lesson.teachers, &earlier);
+    }
+
+    /// Nothing declares such a taint, and each new node would otherwise send its pods to another group.
+    fn study_passing_taints(&mut self, teachers: &[Teacher<'_>], earlier: &[Taint]) {
+        for teacher in teachers {
+            let taints = &teacher.node.taints;
+            if teacher.has_just_settled {
+                for taint in taints.iter().filter(|taint| self.passing_taints.remove(&taint.key)) {
+                    self.taints.push(taint.clone());
+                }
+            } else if !teacher.is_settled && !teacher.has_just_started {
+                for taint in earlier.iter().filter(|taint| taints.iter().all(|own| own.key != taint.key)) {
+                    self.taints.retain(|learned| learned != taint);
+                    self.passing_taints.insert(taint.key.clone());
+                }
+            }
+        }
     }
 
     /// CPU, memory, storage and pods are the least among the latest nodes of each type.

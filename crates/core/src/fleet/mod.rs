@@ -27,7 +27,7 @@ use std::sync::Arc;
 
 use crate::cloud::{Instance, ScalingGroup};
 use crate::cluster::Node;
-use crate::spec::{AutoscalerSpec, NodeGroupSpec, ScaleDown};
+use crate::spec::{AutoscalerSpec, NodeGroupSpec, ScaleDown, ScaleUp};
 use crate::taint::Taint;
 use crate::time::Wake;
 
@@ -191,6 +191,15 @@ impl Group {
     /// The shape in that zone, or else any.
     pub fn shape_in(&self, zone: &str) -> Option<&Shape> {
         self.shapes.iter().find(|shape| shape.zone == zone).or(self.shapes.first())
+    }
+
+    /// A young node as it will be once it has what `shape` promises, and has lost the taints that pass.
+    pub(crate) fn completed(&self, node: &Node, shape: &Shape, settings: &ScaleUp) -> Node {
+        let mut node = shape.completed(node, settings);
+        if let Some(learned) = self.memory.learned.as_ref().or(self.memory.outdated.as_ref()) {
+            node.taints.retain(|taint| !learned.passing_taints.contains(&taint.key));
+        }
+        node
     }
 
     /// Whether its shape comes from real nodes, of this template or an earlier one.

@@ -139,7 +139,7 @@ impl Trial<'_> {
     /// Under the shape's name, so that nothing but what the node is sets the two apart.
     fn real_slot(&self, shape: &Shape, pods: &[&Arc<Pod>], cluster: &Cluster, settings: &ScaleUp) -> Slot {
         let node = if self.member.sighting.is_settling {
-            Arc::new(shape.completed(self.node, settings))
+            Arc::new(self.group.completed(self.node, shape, settings))
         } else {
             self.node.clone()
         };

@@ -79,13 +79,13 @@ impl<'a> Planner<'a> {
                     if is_on_trial {
                         self.overlook_taints(slot, shape);
                     }
-                    self.complete(slot, shape);
+                    self.complete(slot, group, shape);
                     if is_on_trial {
                         self.overlook_shortage(slot, shape);
                     }
                 }
                 (Stage::Ready, Some(slot), Some(shape)) if member.sighting.may_yet_gain() => {
-                    self.complete(slot, shape);
+                    self.complete(slot, group, shape);
                 }
                 (Stage::Draining | Stage::Retiring, Some(slot), _)
                     if group.hands_off.is_none() && !group.dry_run && member.node.iter().all(may_stay) =>
@@ -121,7 +121,7 @@ impl<'a> Planner<'a> {
     /// The same for the room that its own pods take beyond what was foreseen.
     fn overlook_shortage(&mut self, slot: usize, shape: &Shape) {
         let real = &self.board.slots()[slot];
-        if real.pods.iter().any(|pod| pod.is_workload() && !pod.is_pinned) {
+        if real.pods.iter().any(|pod| pod.node.is_some() && pod.is_workload() && !pod.is_pinned) {
             return;
         }
         let mut shortage = real.free.clone();
@@ -133,8 +133,8 @@ impl<'a> Planner<'a> {
     }
 
     /// Gives a young node what its shape promises and it does not have yet.
-    fn complete(&mut self, slot: usize, shape: &Shape) {
-        let node = shape.completed(&self.board.slots()[slot].node, &self.fleet.settings.scale_up);
+    fn complete(&mut self, slot: usize, group: &Group, shape: &Shape) {
+        let node = group.completed(&self.board.slots()[slot].node, shape, &self.fleet.settings.scale_up);
         self.board.replace_node(slot, Arc::new(node));
         for daemon in shape.missing_daemons(&self.board.slots()[slot], self.board.cluster) {
             self.board.place(&daemon, slot);

@@ -55,6 +55,7 @@ impl Planner<'_> {
             Some((group, Obstacle { distance: Distance::FitsShape, text })) => {
                 format!("it fits the group {}, but {text}", group.name)
             }
+            Some((_, Obstacle { distance: Distance::NoNodeWouldDo, text })) => text.clone(),
             Some((group, Obstacle { text, .. })) => {
                 format!("it fits no group; the nearest is {}: {text}", group.name)
             }
@@ -125,6 +126,8 @@ struct Obstacle {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Distance {
     FitsShape,
+    /// The cause lies with the pod's claims alone.
+    NoNodeWouldDo,
     /// The group has no shape.
     Unknown,
     /// The pod is meant for such nodes, and something else keeps it off.
@@ -140,13 +143,13 @@ impl Distance {
             Misfit::Label { .. } | Misfit::NodeAffinity(_) | Misfit::VolumeTopology(_) => {
                 Distance::NotSelected(unmet_labels(pod, &shape.slot.node))
             }
+            Misfit::Claim(..) => Distance::NoNodeWouldDo,
             Misfit::Taint(_) | Misfit::Cordoned => Distance::Tainted,
             Misfit::Short { .. }
             | Misfit::HostPort(_)
             | Misfit::Affinity(_)
             | Misfit::AntiAffinity(_)
             | Misfit::Spread(_)
-            | Misfit::Claim(..)
             | Misfit::AttachLimit(_)
             | Misfit::Unmodelled(_) => Distance::Selected,
         }
@@ -172,6 +175,7 @@ fn describe_misfit(group: &Group, misfit: &Misfit) -> String {
              `slipway forget {}`",
             group.name
         ),
+        Misfit::Claim(..) => misfit.to_string(),
         _ => format!("on a new node, {misfit}"),
     }
 }

@@ -253,3 +253,14 @@ fn no_decrement_is_made_that_would_leave_aws_an_unprotected_instance_to_end() {
         assert_eq!(rig.count("Terminate"), usize::from(is_protected));
     }
 }
+
+#[test]
+fn an_instance_beyond_the_desired_capacity_goes_without_lowering_it_further() {
+    let mut rig = Rig::new(Reason::Unneeded, None, "");
+    rig.world.launch("main", "a");
+    let group = rig.world.cloud("main");
+    (group.min, group.desired, group.instances[1].protected) = (1, 1, true);
+    let Ending::Removed(look) = rig.finish() else { panic!("{:?}", rig.done) };
+    let group = look.found.unwrap();
+    assert_eq!((group.desired, group.instances.len()), (1, 1));
+}

@@ -314,3 +314,24 @@ fn devices_turned_off_cores_and_a_managed_groups_tags_shape_a_group_at_zero() {
     assert_eq!(amounts, [3920, 2, 3]);
     assert_eq!(node.label("beta.kubernetes.io/os"), Some("windows"));
 }
+
+#[test]
+fn a_taint_that_a_new_node_has_lost_is_waited_for_on_the_next_until_that_has_settled() {
+    let warming = |node: &mut Node| node.taints = vec![Taint::new("warming", "", TaintEffect::NoSchedule)];
+    let (mut rig, _) = Rig::new(0, "", "scaleDown: {enabled: false}");
+    rig.world.pods("first", 1, needs(3000, 64), None);
+    assert_eq!(rig.buy(), 1);
+    let first = rig.deliver(warming);
+    assert!(rig.explain_pod("first").starts_with("No node or group"));
+    rig.world.pass(30);
+    rig.world.node(&first).taints.clear();
+    rig.world.schedule();
+
+    rig.world.pods("second", 1, needs(3000, 64), None);
+    assert_eq!(rig.buy(), 1);
+    rig.deliver(warming);
+    assert!(rig.explain_pod("second").starts_with("There is room"));
+    rig.world.pass(120);
+    assert_eq!(rig.buy(), 0);
+    assert!(rig.explain_pod("second").contains("the taint warming"));
+}

@@ -136,8 +136,8 @@ fn the_list_of_nodes_has_each_ones_market_price_requests_verdict_and_reason() {
 
 #[test]
 fn of_groups_that_a_pod_does_not_select_the_one_that_lacks_fewest_labels_gives_the_reason() {
-    let mut rig = full_group("template: {labels: {pool: main}}");
-    rig.world.cluster.nodes.clear();
+    let (mut rig, _) = Rig::new(0, "", "");
+    rig.world.launch_of("main").labels.insert("pool".into(), "main".into());
     rig.world.group("another", 4, 16, "");
     let mut selecting = needs_label("pool", "main");
     selecting.node_selector.insert("team".into(), "ml".into());
@@ -186,4 +186,12 @@ fn a_pod_that_a_ready_new_node_has_not_taken_is_told_what_the_scheduler_said() {
     rig.world.edit_pods("web", |pod| pod.scheduler_message = Some("no free storage".into()));
     let answer = rig.explain_pod("web");
     assert!(answer.contains("has just started") && answer.ends_with("no free storage"), "{answer}");
+}
+
+#[test]
+fn a_missing_claim_is_not_laid_to_a_group() {
+    let (mut rig, _) = Rig::new(0, "", "");
+    rig.world.pods("db", 1, needs(100, 64), None);
+    rig.world.edit_pods("db", |pod| pod.claims = ["default/data".into()].into());
+    assert!(rig.explain_pod("db").starts_with("No node or group can take the pod: the claim default/data"));
 }

@@ -72,7 +72,7 @@ impl Worker<'_> {
                 Reply::DesiredRaised(to)
             }
             Task::Terminate => {
-                let result = groups::terminate(process, &record.instance, record.decrement).await;
+                let result = groups::terminate(process, &record.instance, drain.decrements()).await;
                 Reply::Terminated(result, process.instant())
             }
             Task::Wait(until) => {

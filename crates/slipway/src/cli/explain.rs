@@ -2,10 +2,11 @@
 
 use slipway_api::json::to_full_json;
 use slipway_api::pb::{self, AgentType, question::Question};
+use slipway_core::spec::Kind;
 
-use super::output::{age, print_value, say};
+use super::output::{age, note, print_value, say};
 use super::table::{Overflow, print_table};
-use super::{Session, waterfall};
+use super::{Session, get, waterfall};
 use crate::args::{Explained, Format};
 use crate::failure::{Exit, Result};
 
@@ -117,23 +118,27 @@ async fn last_decisions(session: &Session, node: &str) -> Result<Vec<pb::Finding
 }
 
 async fn explain_pod(session: &Session, pod: pb::ExplainPod) -> Result<Vec<Answered>> {
-    let (agents, question) = ([AgentType::Scheduler, AgentType::Autoscaler], Question::ExplainPod(pod));
-    let replies =
-        futures::future::join_all(agents.iter().map(|agent| ask(session, *agent, question.clone()))).await;
+    let question = Question::ExplainPod(pod);
+    let (scheduler, autoscaler) = tokio::join!(
+        ask(session, AgentType::Scheduler, question.clone()),
+        ask(session, AgentType::Autoscaler, question)
+    );
+    let from = |agent: AgentType, answer| (agent.name().to_string(), answer);
     // A cluster may run only one of the two agents.
-    let mut answered: Vec<_> = agents
-        .iter()
-        .zip(&replies)
-        .filter_map(|(agent, reply)| Some((agent.name().to_string(), reply.as_ref().ok()?.clone())))
-        .collect();
-    if let Some(failure) = replies
-        .into_iter()
-        .filter_map(Result::err)
-        .min_by_key(|failure| failure.exit == Exit::Unreachable)
-        .filter(|_| answered.is_empty())
-    {
-        return Err(failure);
-    }
+    let mut answered = match (scheduler, autoscaler) {
+        (Ok(gate), Ok(nodes)) => vec![from(AgentType::Scheduler, gate), from(AgentType::Autoscaler, nodes)],
+        (Err(_), Ok(nodes)) => vec![from(AgentType::Autoscaler, nodes)],
+        (Ok(gate), Err(failure)) => {
+            if failure.exit == Exit::Unreachable && has_node_groups(session).await {
+                note("the autoscaler agent does not answer, so no node is being bought for any pod");
+            }
+            vec![from(AgentType::Scheduler, gate)]
+        }
+        (Err(gate), Err(nodes)) => {
+            let is_autoscalers = nodes.exit != Exit::Unreachable || has_node_groups(session).await;
+            return Err(if gate.exit == Exit::Unreachable && is_autoscalers { nodes } else { gate });
+        }
+    };
     if let Some((_, answer)) = answered.iter_mut().find(|(_, answer)| !answer.trace_id.is_empty()) {
         let request = pb::ListDecisionsRequest {
             cluster: session.cluster.clone(),
@@ -146,4 +151,9 @@ async fn explain_pod(session: &Session, pod: pb::ExplainPod) -> Result<Vec<Answe
         ));
     }
     Ok(answered)
+}
+
+async fn has_node_groups(session: &Session) -> bool {
+    let groups = get::resources(session, &session.cluster, Some(Kind::NodeGroup), &[]).await;
+    groups.is_ok_and(|groups| !groups.is_empty())
 }

@@ -150,7 +150,17 @@ async fn fetch(session: &Session, get: &Get) -> Result<Vec<Item>> {
                 let names = [node.name.as_str(), &node.instance, &node.group, rows::short_name(&node.name)];
                 get.name.as_ref().is_none_or(|name| names.contains(&name.as_str()))
             };
-            nodes.iter().filter(is_wanted).map(|node| rows::node(node, get.output.format)).collect()
+            let found: Vec<_> = nodes.iter().filter(is_wanted).collect();
+            if let Some(name) = get.name.as_ref().filter(|_| found.is_empty() && !get.watch) {
+                let groups = resources(session, cluster, Some(Kind::NodeGroup), &[]).await?;
+                if groups.iter().all(|group| group.meta().name != *name) {
+                    return Err(Failure::new(
+                        Exit::NotFound,
+                        format!("there is no node or NodeGroup {name}"),
+                    ));
+                }
+            }
+            found.into_iter().map(|node| rows::node(node, get.output.format)).collect()
         }
         Listed::Clusters => clusters(session)
             .await?
