@@ -101,6 +101,12 @@ impl Spare {
     }
 }
 
+/// Whether AWS would not replace the instance, as after it has taken back a surge of protected ones.
+/// A decrement would then take the desired capacity below what is meant to run.
+pub(crate) fn is_surplus(group: &ScalingGroup, instance: &Instance) -> bool {
+    instance.weight <= group.live_units().saturating_sub(group.desired)
+}
+
 /// Whether AWS would take a decrement now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

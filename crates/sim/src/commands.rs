@@ -91,7 +91,7 @@ struct Faults {
     /// How many faults to try in each
     #[arg(long, default_value_t = faults::USUAL_COUNT, value_parser = value_parser!(u32).range(0..=2000))]
     count: u32,
-    /// Add ways of AWS that Slipway is known not to withstand
+    /// Have more of these among the faults
     #[arg(long, value_delimiter = ',')]
     with: Vec<Extra>,
     /// Plant a bug

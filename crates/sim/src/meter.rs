@@ -166,7 +166,8 @@ impl Meter {
                 self.unbound.insert((pod.created, pod.uid.clone()));
             }
             (Some(pod), new) if new.is_none_or(|pod| pod.node.is_some()) => {
-                if self.unbound.remove(&(pod.created, pod.uid.clone())) {
+                let was_waiting = self.unbound.remove(&(pod.created, pod.uid.clone()));
+                if was_waiting {
                     self.waits.push(elapsed(pod.created, now));
                     self.figures.pods_never_bound += usize::from(new.is_none());
                 }

@@ -23,7 +23,7 @@ use crate::decision::{Action, Alert, Decision, Subject};
 use crate::drain::{Drain, Ending, Record};
 use crate::fleet::{Group, GroupMemory, Memory, taints};
 use crate::gate::Judge;
-use crate::ids::ScalingGroupName;
+use crate::ids::{InstanceId, ScalingGroupName};
 use crate::node_change::NodeChange;
 use crate::scale_down::Stay;
 use crate::taint::TaintEffect;
@@ -57,6 +57,8 @@ pub struct Engine {
     awaits_instances: bool,
     resizes: Resizes,
     drains: Drains,
+    /// The instances whose reaping has no outcome yet. A second call would be a second decrement.
+    reaping: BTreeSet<InstanceId>,
     node_writes: NodeWrites,
     promises: Promises,
     refusals: Refusals,
@@ -77,6 +79,7 @@ impl Engine {
             cloud: CloudView::default(),
             awaits_instances: false,
             drains: Drains::default(),
+            reaping: BTreeSet::new(),
             node_writes: NodeWrites::default(),
             promises: Promises::default(),
             refusals: Refusals::default(),
@@ -147,6 +150,9 @@ impl Engine {
             }
             Outcome::Resized { resize, look, error } => self.resized(&resize, look, error, config, now),
             Outcome::Reaped { reap, look, has_registered } => {
+                self.reaping.remove(&reap.instance);
+                // The pause runs from the call, so that AWS's reads show it before another is made.
+                self.memory_of(reap.group.as_str()).reaped_at = Some(now);
                 if has_registered {
                     let why = format!("the instance {} has registered after all", reap.instance);
                     self.record(Decision::conclusion(Subject::NodeGroup(reap.node_group), Action::Keep, why));
@@ -473,6 +479,9 @@ impl Engine {
     fn reap(&mut self, plans: &Plans, judge: &Judge<'_>) {
         for (name, instance) in &plans.down.strays {
             let Some(group) = plans.group(name) else { continue };
+            if !group.dry_run && !self.reaping.insert(InstanceId::new(instance)) {
+                continue;
+            }
             let why = format!("the instance {instance} never registered");
             self.record(
                 Decision::conclusion(Subject::group(name), Action::Terminate, why).in_dry_run(group.dry_run),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::capacity::Decrement;
+use crate::capacity::{Decrement, is_surplus};
 use crate::cloud::ScalingGroup;
 use crate::cluster::{Cluster, Name, Node};
 use crate::fleet::{Group, Pauses};
@@ -53,6 +53,9 @@ impl Reap {
         };
         if pauses.covers(self.node_group.as_str()) {
             return Reaping::Skip;
+        }
+        if is_surplus(group, instance) {
+            return Reaping::Terminate { raise_desired_to: None, decrement: false };
         }
         match Decrement::of(group, instance) {
             Decrement::Allowed => Reaping::Terminate { raise_desired_to: None, decrement: true },

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::next::{MAX_CALLS, RETRY, Task, next};
 use super::{Record, Step};
+use crate::capacity::is_surplus;
 use crate::cloud::{CloudError, Look};
 use crate::cluster::{Cluster, Name, Node, Pod};
 use crate::fleet::Pauses;
@@ -61,11 +62,9 @@ pub(super) struct Reads {
 }
 
 impl Reads {
-    /// Whether AWS would not replace the instance, as after it has taken back a surge of protected ones.
     pub fn is_surplus(&self, id: &str) -> bool {
         let Some(group) = self.group.as_ref().and_then(|look| look.found.as_ref()) else { return false };
-        let surplus = group.live_units().saturating_sub(group.desired);
-        group.instance(id).is_some_and(|instance| instance.weight <= surplus)
+        group.instance(id).is_some_and(|instance| is_surplus(group, instance))
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::memory::GroupMemory;
 use super::observe::Observation;
-use super::taints::MANAGED_UPDATE;
+use super::taints::is_managed_update;
 use crate::time::{Timestamp, Wake, after, elapsed};
 
 /// How long a size change of someone else's counts as undoing one of ours, and is remembered.
@@ -67,7 +67,7 @@ impl Observation<'_> {
 
     fn has_update_taint(&self) -> bool {
         let mut nodes = self.group.live().filter_map(|instance| self.node_of(instance));
-        nodes.any(|node| node.taint(MANAGED_UPDATE).is_some_and(|taint| taint.value() == "unschedulable"))
+        nodes.any(|node| node.taints.iter().any(is_managed_update))
     }
 
     fn has_lost_one(&self, memory: &GroupMemory) -> bool {

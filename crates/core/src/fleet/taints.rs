@@ -12,9 +12,6 @@ pub const RETIRING: &str = "slipway.dev/retiring";
 /// A node registers with this, and loses it at its first healthy verdict. The value names the Canary.
 pub const UNPROVEN: &str = "slipway.dev/unproven";
 
-/// EKS sets this on the old nodes of a managed group that it updates.
-pub(crate) const MANAGED_UPDATE: &str = "eks.amazonaws.com/nodegroup";
-
 /// Taints whose value is the time at which an autoscaler set them.
 pub const AUTOSCALERS: [&str; 3] =
     [DRAINING, "DeletionCandidateOfClusterAutoscaler", "atlassian.com/escalator"];
@@ -48,10 +45,15 @@ pub fn is_startup(taint: &Taint, settings: &ScaleUp) -> bool {
         || settings.startup_taints.contains(&taint.key)
 }
 
+/// EKS sets it on the old nodes of a managed group that it updates.
+pub(crate) fn is_managed_update(taint: &Taint) -> bool {
+    taint.key == "eks.amazonaws.com/nodegroup" && taint.value() == "unschedulable"
+}
+
 /// Whether the next node of the group will have this taint too, once it has started.
 pub fn is_lasting(taint: &Taint, settings: &ScaleUp) -> bool {
     !is_startup(taint, settings)
-        && !(taint.key == MANAGED_UPDATE && taint.value() == "unschedulable")
+        && !is_managed_update(taint)
         && !AUTOSCALERS.contains(&taint.key.as_str())
         && !STATUS_PREFIXES.iter().any(|prefix| taint.key.starts_with(prefix))
         && !settings.status_taints.contains(&taint.key)

@@ -8,6 +8,7 @@ use crate::schema::Labels;
 /// What pods would be made from.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
+#[expect(clippy::large_enum_variant, reason = "there is one for each object of a preflight")]
 pub enum Blueprint {
     /// A controller, with its [`Workload`].
     Controller(Controller),

@@ -33,7 +33,8 @@ fn groups_at_zero_are_balanced_with_one_whose_node_has_shown_more() {
 
 #[test]
 fn a_label_that_names_the_group_or_the_instance_sets_nothing_apart() {
-    let labels: [fn(&str, &str) -> (String, String); 3] = [
+    type Labeller = fn(&str, &str) -> (String, String);
+    let labels: [Labeller; 3] = [
         |group, _| ("example.com/pool".into(), format!("prod-{group}")),
         |group, _| (format!("node-role.kubernetes.io/{group}"), String::new()),
         |_, node| ("example.com/id".into(), node.into()),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_core::autoscale::{Effect, Engine, Outcome, Snapshot};
+use slipway_core::autoscale::{Effect, Engine, Outcome, Reap, Reaping, Snapshot};
 use slipway_core::cloud::CloudError;
 use slipway_core::drain::{ANNOTATION, LOAD_BALANCER_LABEL, Reply, Task};
 use slipway_core::fleet::taints::{DRAINING, RETIRING, stamped};
@@ -256,4 +256,48 @@ fn a_pause_calls_off_a_drain_that_the_index_does_not_show_yet() {
     let pauses = Pauses { all: true, ..Pauses::default() };
     let round = rig.world.judge(|judge| rig.engine.step(Snapshot::new(judge, &pauses, true)));
     assert!(round.effects.iter().any(|effect| matches!(effect, Effect::CallOff { .. })));
+}
+
+fn reaps(rig: &mut Rig) -> Vec<Reap> {
+    let reaps = rig.step().effects.into_iter().filter_map(|effect| match effect {
+        Effect::Reap(reap) => Some(reap),
+        _ => None,
+    });
+    reaps.collect()
+}
+
+/// A group with a node, and an instance that has had its time to register.
+fn with_a_stray() -> (Rig, Reap) {
+    let (mut rig, _) = Rig::new(1, "minSize: 1", "");
+    rig.step();
+    let stray = rig.world.launch("main", "a");
+    rig.world.cluster.nodes.remove(stray.as_str());
+    rig.poll();
+    rig.step();
+    rig.world.pass(900);
+    let reap = reaps(&mut rig).remove(0);
+    (rig, reap)
+}
+
+#[test]
+fn an_instance_is_not_reaped_again_while_a_slow_call_is_under_way_or_may_not_show() {
+    let (mut rig, reap) = with_a_stray();
+    rig.world.pass(70);
+    assert!(reaps(&mut rig).is_empty());
+    rig.settle(Outcome::Reaped { reap, look: rig.look(), has_registered: false });
+    assert!(reaps(&mut rig).is_empty());
+    rig.world.pass(60);
+    assert_eq!(reaps(&mut rig).len(), 1);
+}
+
+#[test]
+fn a_stray_beyond_the_desired_capacity_goes_without_a_decrement() {
+    let (mut rig, reap) = with_a_stray();
+    let group = rig.world.cloud("main");
+    group.instances[0].protected = true;
+    for (desired, decrement) in [(2, true), (1, false)] {
+        group.desired = desired;
+        let reaping = reap.check(Some(group), &[], &Pauses::default());
+        assert_eq!(reaping, Reaping::Terminate { raise_desired_to: None, decrement });
+    }
 }

@@ -107,7 +107,8 @@ fn a_fault_that_shows_while_the_node_starts_buys_no_other_until_it_has_been_judg
 
 #[test]
 fn a_node_that_corrects_its_shape_against_the_pod_that_it_was_bought_for_is_recorded_once() {
-    let faults: [(fn(&mut Node), &str); 2] = [
+    type Fault = fn(&mut Node);
+    let faults: [(Fault, &str); 2] = [
         (|node| node.allocatable.cpu = 2000, "cpu"),
         (|node| node.taints.push(Taint::new("dedicated", "", TaintEffect::NoSchedule)), "dedicated"),
     ];
