@@ -33,8 +33,8 @@ pub enum Bug {
     IgnoresPauses,
     /// A silent watch is taken to be fresh.
     TrustsStaleViews,
-    /// A new node is taken to be free of DaemonSet pods.
-    OverlooksDaemons,
+    /// A pod that the scheduler has refused is taken to be untried.
+    OverlooksWaitingPods,
     /// A drain that is undone leaves its taint.
     LeavesItsTaint,
     /// No deadline wakes the Engine.
@@ -60,7 +60,8 @@ impl Bug {
     fn breaks(self) -> Rule {
         match self {
             Bug::SkipsTheListOfPods | Bug::ShrinksBySize => Rule::NoPodIsKilled,
-            Bug::OmitsTheDecrement | Bug::OverlooksDaemons => Rule::ComesToRest,
+            Bug::OmitsTheDecrement => Rule::ComesToRest,
+            Bug::OverlooksWaitingPods => Rule::NoPodIsLeftWaiting,
             Bug::IgnoresProtection => Rule::ProtectionHolds,
             Bug::IgnoresMaxSize | Bug::IgnoresMinSize => Rule::SizesHold,
             Bug::IgnoresPauses => Rule::PauseHolds,
@@ -114,18 +115,16 @@ impl Planted {
     }
 
     fn pod(self, pod: Arc<Pod>) -> Arc<Pod> {
-        if !self.is(Bug::IgnoresProtection) {
-            return pod;
+        match self.0 {
+            Some(Bug::IgnoresProtection) => Arc::new(Pod { annotations: Arc::default(), ..Pod::clone(&pod) }),
+            Some(Bug::OverlooksWaitingPods) => Arc::new(Pod { unschedulable: false, ..Pod::clone(&pod) }),
+            _ => pod,
         }
-        Arc::new(Pod { annotations: Arc::default(), ..Pod::clone(&pod) })
     }
 
     pub fn list(self, mut cluster: Cluster) -> Cluster {
         for pod in cluster.pods.values_mut() {
             *pod = self.pod(pod.clone());
-        }
-        if self.is(Bug::OverlooksDaemons) {
-            cluster.controllers.retain(|_, controller| controller.daemon.is_none());
         }
         cluster
     }
