@@ -166,5 +166,6 @@ fn group_rules_choose_among_discovered_groups() {
     sandbox.kubernetes.create(pod("default", "web", "1", json!({})));
     sandbox.kubernetes.await_running("web", 1);
     assert_eq!((aws.desired("small"), aws.desired("favoured")), (0, 1));
+    sandbox.await_output("get nodes", " favoured ");
     assert_eq!(sandbox.server.items("get nodes")[0]["pricePerHour"].as_f64(), Some(7.0));
 }

@@ -83,8 +83,12 @@ fn a_launch_templates_cores_interfaces_and_market_are_read() {
     await_shape(&sandbox, "fabric", |shape| shape["allocatable"]["vpc.amazonaws.com/efa"] == "1");
     let neuron = await_shape(&sandbox, "neuron", |_| true)["allocatable"].clone();
     assert_eq!([&neuron["aws.amazon.com/neuron"], &neuron["aws.amazon.com/neuroncore"]], ["1", "2"]);
-    let nodes =
-        eventually("both have a node", || sandbox.server.items("get nodes"), |nodes| nodes.len() == 2);
+    // A Node can register before the next read of AWS shows which group it is in.
+    let nodes = eventually(
+        "both have a node",
+        || sandbox.server.items("get nodes"),
+        |nodes| nodes.iter().map(|node| &node["group"]).eq(["cores", "spot"]),
+    );
     assert_eq!([&nodes[0]["market"], &nodes[1]["market"]], ["on-demand", "spot"]);
 }
 
