@@ -9,6 +9,7 @@ mod engine;
 mod growth;
 mod learning;
 mod own_work;
+mod prewarming;
 mod proofs;
 mod protection;
 mod refusals;
