@@ -201,12 +201,13 @@ fn an_apply_is_traced_from_the_cli_to_each_agent() {
 fn one_trace_spans_all_three_agents_and_survives_a_restart_mid_hold() {
     let traced = Traced::start();
     let Traced { sandbox, collector, .. } = &traced;
-    let [scheduler, _autoscaler, _canary] =
-        ["scheduler", "autoscaler", "canary"].map(|kind| traced.agent(kind));
+    let [scheduler, _canary] = ["scheduler", "canary"].map(|kind| traced.agent(kind));
     sandbox.apply(&[group("main", ""), spec("Canary", "canary", "interval: 200ms")]);
     traced.roll_out_web();
-    traced.await_span("canary proof");
     traced.await_span("check attempt");
+    // An autoscaler that already ran could see the pods, and buy, before the server has stored the revision.
+    let _autoscaler = traced.agent("autoscaler");
+    traced.await_span("canary proof");
     assert!(scheduler.process.log().contains(&format!("\"trace_id\":\"{}\"", &PIPELINE[3..35])));
 
     scheduler.process.stop(Signal::SIGKILL);
