@@ -50,6 +50,8 @@ rules:
   {{- else if eq $type "autoscaler" }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, patch, delete]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  # For `surge`, which releases a pod from its ReplicaSet.
+  - {apiGroups: [""], resources: [pods], verbs: [patch]}
   {{- else }}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch, create, update, delete]}

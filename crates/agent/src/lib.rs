@@ -13,6 +13,7 @@ mod freshness;
 pub mod index;
 pub mod kubernetes;
 mod link;
+pub mod listing;
 mod outbox;
 mod pages;
 pub mod shelf;

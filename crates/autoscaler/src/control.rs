@@ -42,12 +42,13 @@ struct Rest {
 pub async fn run(
     agent: &Arc<Agent>,
     cloud: Arc<dyn Cloud>,
+    queue: Option<&str>,
     scan_interval: Duration,
     metrics: &Metrics,
     mut pauses: watch::Receiver<Option<Pauses>>,
 ) -> anyhow::Result<()> {
     let store = Arc::new(Store::new(agent));
-    let mut executor = Executor::new(agent.clone(), cloud, store.clone());
+    let mut executor = Executor::new(agent.clone(), cloud, store.clone(), queue);
     // AWS is asked first, and given a moment to answer, since a plan without it would be made again at once.
     let poll = agent.view(|view| Poll::of(&view.desired.config));
     let has_groups = !poll.groups.is_empty();
@@ -63,6 +64,7 @@ pub async fn run(
         control.settle(outcome?)?;
     }
 
+    control.executor.receive(false);
     let mut changes = agent.changes.subscribe();
     let mut request = None;
     loop {

@@ -10,19 +10,26 @@ use slipway_agent::kubernetes::{explain, has_code};
 use slipway_agent::{Agent, Subject, sleep_until};
 use slipway_api::trace::Span;
 use slipway_core::autoscale::Outcome;
-use slipway_core::drain::{Drain, Eviction, Reply, Task};
+use slipway_core::drain::{Clearance, Drain, Eviction, Reply, Task};
 use slipway_core::ids::ScalingGroupName;
 use slipway_core::time::{Timestamp, Wake};
 use tokio::sync::{OwnedMutexGuard, watch};
 
 use crate::groups::Groups;
-use crate::{nodes, pause};
+use crate::{nodes, pause, pods};
+
+/// What the Engine has said to a drain since it began.
+#[derive(Clone, Default)]
+pub struct Directions {
+    pub called_off: Option<String>,
+    pub clearance: Clearance,
+}
 
 struct Worker<'a> {
     agent: &'a Agent,
     groups: &'a Groups,
     changes: watch::Receiver<u64>,
-    called_off: watch::Receiver<Option<String>>,
+    directions: watch::Receiver<Directions>,
     /// The lock on the node's group.
     turn: Option<OwnedMutexGuard<()>>,
 }
@@ -31,12 +38,14 @@ pub async fn run(
     agent: &Agent,
     groups: &Groups,
     mut drain: Box<Drain>,
-    called_off: watch::Receiver<Option<String>>,
+    directions: watch::Receiver<Directions>,
 ) -> Outcome {
-    let mut worker = Worker { agent, groups, changes: agent.changes.subscribe(), called_off, turn: None };
+    let mut worker = Worker { agent, groups, changes: agent.changes.subscribe(), directions, turn: None };
     loop {
         worker.changes.mark_unchanged();
-        if let Some(why) = worker.called_off.borrow_and_update().clone() {
+        let Directions { called_off, clearance } = worker.directions.borrow_and_update().clone();
+        drain.clear(clearance);
+        if let Some(why) = called_off {
             drain.call_off(why);
         }
         let is_view_fresh = agent.has_fresh_view();
@@ -64,6 +73,17 @@ impl Worker<'_> {
                 ensure!(nodes::edit(agent, node, &change).await?, "the node has gone");
                 Reply::Edited(change)
             }
+            Task::ReleasePod(pod, edit) => {
+                let result = pods::edit(agent, &pod, edit).await;
+                if result.is_ok() {
+                    let message = format!(
+                        "released from its ReplicaSet, so that a successor starts before {} is drained",
+                        node.name
+                    );
+                    agent.event(Subject::pod(&pod), false, "Surge", &message);
+                }
+                Reply::PodReleased(result.map_err(|error| format!("{error:#}")))
+            }
             Task::Evict(evictions) => {
                 if !evictions.is_empty() {
                     agent.confirm_lease().await?;
@@ -88,7 +108,7 @@ impl Worker<'_> {
                 tokio::select! {
                     () = sleep_until(Wake(Some(until))) => {}
                     Ok(()) = self.changes.changed() => {}
-                    Ok(()) = self.called_off.changed() => {}
+                    Ok(()) = self.directions.changed() => {}
                 }
                 Reply::Waited
             }
@@ -105,7 +125,7 @@ impl Worker<'_> {
                 self.turn = Some(turn);
                 Reply::Group(Box::new(look))
             }
-            Ok(()) = self.called_off.changed() => Reply::Waited,
+            Ok(()) = self.directions.changed() => Reply::Waited,
         }
     }
 }

@@ -13,20 +13,22 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
+use crate::drain::Directions;
 use crate::groups::Groups;
 use crate::memory::Store;
-use crate::{decisions, drain, nodes};
+use crate::{decisions, drain, inquiries, nodes, pods};
 
 /// Dropping it ends all of its tasks.
 pub struct Executor {
     agent: Arc<Agent>,
     groups: Arc<Groups>,
     store: Arc<Store>,
-    effects: JoinSet<Outcome>,
+    queue: Option<Arc<str>>,
+    effects: JoinSet<anyhow::Result<Outcome>>,
     /// Work whose result the Engine does not need.
     errands: JoinSet<()>,
-    /// By node, the means to call off each drain.
-    call_offs: HashMap<Name, watch::Sender<Option<String>>>,
+    /// By node, the means to direct each drain.
+    drains: HashMap<Name, watch::Sender<Directions>>,
     /// When the last poll ended. `None` while one is under way.
     polled_at: Option<Instant>,
 }
@@ -36,16 +38,21 @@ fn as_text<T>(result: anyhow::Result<T>) -> Result<(), String> {
 }
 
 impl Executor {
-    pub fn new(agent: Arc<Agent>, cloud: Arc<dyn Cloud>, store: Arc<Store>) -> Executor {
+    pub fn new(agent: Arc<Agent>, cloud: Arc<dyn Cloud>, store: Arc<Store>, queue: Option<&str>) -> Executor {
         Executor {
             groups: Arc::new(Groups::new(cloud)),
             agent,
             store,
             effects: JoinSet::new(),
             errands: JoinSet::new(),
-            call_offs: HashMap::new(),
+            queue: queue.map(Arc::from),
+            drains: HashMap::new(),
             polled_at: Some(Instant::now()),
         }
+    }
+
+    fn spawn(&mut self, work: impl Future<Output = Outcome> + Send + 'static) {
+        self.effects.spawn(async move { Ok(work.await) });
     }
 
     pub fn start(&mut self, effects: Vec<Effect>) -> anyhow::Result<()> {
@@ -61,36 +68,58 @@ impl Executor {
             Effect::Record(decision) => decisions::record(&agent, *decision),
             Effect::Save(memory) => {
                 let store = self.store.clone();
-                self.effects.spawn(async move { Outcome::Saved(as_text(store.save(&memory).await)) });
+                self.spawn(async move { Outcome::Saved(as_text(store.save(&memory).await)) });
             }
             Effect::Resize(resize) => {
-                self.effects.spawn(async move { groups.resize(&agent, resize).await });
+                self.spawn(async move { groups.resize(&agent, resize).await });
             }
             Effect::Reap(reap) => {
-                self.effects.spawn(async move { groups.reap(&agent, reap).await });
+                self.spawn(async move { groups.reap(&agent, reap).await });
             }
             Effect::Drain(drain) => {
-                let (call_off, called_off) = watch::channel(None);
-                self.call_offs.retain(|_, call_off| !call_off.is_closed());
-                self.call_offs.insert(drain.node().name.clone(), call_off);
-                self.effects.spawn(async move { drain::run(&agent, &groups, drain, called_off).await });
+                let (director, directions) = watch::channel(Directions::default());
+                self.drains.retain(|_, director| !director.is_closed());
+                self.drains.insert(drain.node().name.clone(), director);
+                self.spawn(async move { drain::run(&agent, &groups, drain, directions).await });
             }
             Effect::CallOff { node, why } => {
-                if let Some(call_off) = self.call_offs.get(&node) {
-                    call_off.send_replace(Some(why));
+                if let Some(director) = self.drains.get(&node) {
+                    director.send_modify(|directions| directions.called_off = Some(why));
+                }
+            }
+            Effect::Clear { node, clearance } => {
+                if let Some(director) = self.drains.get(&node) {
+                    director.send_modify(|directions| directions.clearance = clearance);
                 }
             }
             Effect::EditNode { node, change } => {
-                self.effects.spawn(async move {
+                self.spawn(async move {
                     let result = as_text(nodes::edit(&agent, &node, &change).await);
                     Outcome::NodeEdited { node: node.name.clone(), change, result }
                 });
             }
             Effect::DeleteNode(node) => {
-                self.effects.spawn(async move {
+                self.spawn(async move {
                     let result = as_text(nodes::delete(&agent, &node).await);
                     Outcome::NodeDeleted { node: node.name.clone(), result }
                 });
+            }
+            Effect::EditPod { pod, edit } => self.spawn(async move {
+                let result = as_text(pods::edit(&agent, &pod, edit).await);
+                Outcome::PodEdited { pod: pod.uid.clone(), result }
+            }),
+            Effect::Inquire(inquiry) => {
+                self.effects.spawn(async move { inquiries::ask(&*groups.cloud, inquiry).await });
+            }
+            Effect::DeleteMessages(receipts) => {
+                if let Some(queue) = self.queue.clone() {
+                    self.errand(|_, cloud| async move {
+                        inquiries::delete_messages(&*cloud, &queue, &receipts).await
+                    });
+                }
+            }
+            Effect::CompleteHook(completion) => {
+                self.spawn(async move { inquiries::complete_hook(&agent, &*groups.cloud, completion).await });
             }
             unknown => bail!("the autoscaler cannot carry out {unknown:?}"),
         }
@@ -108,7 +137,14 @@ impl Executor {
     pub fn poll(&mut self, poll: Poll) {
         let groups = self.groups.clone();
         self.polled_at = None;
-        self.effects.spawn(async move { groups.poll(poll).await });
+        self.spawn(async move { groups.poll(poll).await });
+    }
+
+    /// Reads the interruption queue, if there is one. Each read that ends starts the next.
+    pub fn receive(&mut self, after_failure: bool) {
+        let Some(queue) = self.queue.clone() else { return };
+        let cloud = self.groups.cloud.clone();
+        self.spawn(async move { inquiries::receive(&*cloud, &queue, after_failure).await });
     }
 
     /// Resolves `pause` after the end of the last poll, and never without a pause or during a poll.
@@ -125,19 +161,20 @@ impl Executor {
     /// Waits for the next effect to end. An error means that its task has panicked.
     pub async fn outcome(&mut self) -> anyhow::Result<Outcome> {
         match self.effects.join_next().await {
-            Some(outcome) => Ok(self.note(outcome?)),
+            Some(outcome) => Ok(self.note(outcome??)),
             None => std::future::pending().await,
         }
     }
 
     pub fn ready_outcome(&mut self) -> anyhow::Result<Option<Outcome>> {
-        let outcome = self.effects.try_join_next().transpose()?;
+        let outcome = self.effects.try_join_next().transpose()?.transpose()?;
         Ok(outcome.map(|outcome| self.note(outcome)))
     }
 
     fn note(&mut self, outcome: Outcome) -> Outcome {
         match &outcome {
             Outcome::Polled { .. } | Outcome::PollFailed(_) => self.polled_at = Some(Instant::now()),
+            Outcome::Received(result) => self.receive(result.is_err()),
             Outcome::NodeEdited { node, result: Err(error), .. }
             | Outcome::NodeDeleted { node, result: Err(error) } => {
                 tracing::warn!(%node, "cannot write to the node: {error}");

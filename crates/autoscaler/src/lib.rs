@@ -1,15 +1,18 @@
 //! The autoscaler agent. It drives `core`'s Engine, which makes every decision, and carries out its
 //! effects on Kubernetes and AWS.
 
+pub mod census;
 mod control;
 mod decisions;
 mod drain;
 mod execute;
 mod groups;
+mod inquiries;
 mod memory;
 mod metrics;
 mod nodes;
 pub mod pause;
+mod pods;
 mod requests;
 mod sources;
 mod status;
@@ -43,10 +46,22 @@ pub async fn run(
     metrics: Metrics,
     ready: watch::Sender<bool>,
 ) -> anyhow::Result<()> {
+    run_with_queue(agent, cloud, options, None, metrics, ready).await
+}
+
+/// `queue` is the URL of the SQS queue on which AWS announces interruptions.
+pub async fn run_with_queue(
+    agent: Arc<Agent>,
+    cloud: Arc<dyn Cloud>,
+    options: Options,
+    queue: Option<String>,
+    metrics: Metrics,
+    ready: watch::Sender<bool>,
+) -> anyhow::Result<()> {
     let lead = || async {
         let (pauses, known_pauses) = watch::channel(None);
         tokio::select! {
-            result = control::run(&agent, cloud.clone(), options.scan_interval, &metrics, known_pauses) => result,
+            result = control::run(&agent, cloud.clone(), queue.as_deref(), options.scan_interval, &metrics, known_pauses) => result,
             never = sources::publish(&agent, &*cloud, &options) => match never {},
             never = pause::follow(&agent, pauses) => match never {},
         }

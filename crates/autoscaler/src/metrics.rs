@@ -1,4 +1,4 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
@@ -10,6 +10,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use slipway_core::autoscale::{MAX_NAMED_PODS, Round, missing_nodes};
+use slipway_core::cloud::Market;
 use slipway_core::fleet::{Fleet, Group, HandsOff, Stage};
 use slipway_core::time::{Timestamp, Wake};
 
@@ -17,6 +18,9 @@ use slipway_core::time::{Timestamp, Wake};
 pub struct Metrics {
     nodes: Family<[(&'static str, String); 2], Gauge>,
     node_hours: Family<[(&'static str, String); 1], Counter<f64, AtomicU64>>,
+    cost: Family<[(&'static str, String); 3], Gauge<f64, AtomicU64>>,
+    outdated_nodes: Family<[(&'static str, String); 1], Gauge>,
+    moves: Family<[(&'static str, String); 1], Gauge>,
     group_condition: Family<[(&'static str, String); 2], Gauge>,
     pod_stuck: Family<[(&'static str, String); 2], Gauge>,
     stuck_pods: Gauge,
@@ -30,6 +34,9 @@ impl Metrics {
         let metrics = Metrics {
             nodes: Family::default(),
             node_hours: Family::default(),
+            cost: Family::default(),
+            outdated_nodes: Family::default(),
+            moves: Family::default(),
             group_condition: Family::default(),
             pod_stuck: Family::default(),
             stuck_pods: Gauge::default(),
@@ -42,6 +49,17 @@ impl Metrics {
             "Hours that each group's instances have run",
             metrics.node_hours.clone(),
         );
+        registry.register(
+            "autoscaler_cost_per_hour",
+            "USD an hour, by group, market and the basis of the price",
+            metrics.cost.clone(),
+        );
+        registry.register(
+            "autoscaler_outdated_nodes",
+            "Nodes of an earlier launch template, image or instance type",
+            metrics.outdated_nodes.clone(),
+        );
+        registry.register("autoscaler_moves", "Moves under way, by cause", metrics.moves.clone());
         registry.register(
             "autoscaler_group_condition",
             "1 while a group is in that condition",
@@ -74,6 +92,7 @@ impl Metrics {
         self.group_condition.clear();
         self.decision_seconds.observe(planning.as_secs_f64());
         self.nodes.clear();
+        self.observe_costs_and_moves(fleet);
         let groups: BTreeSet<String> = fleet.groups.iter().map(|group| group.name.clone()).collect();
         let before = std::mem::replace(&mut *self.groups.lock(), groups.clone());
         for gone in before.difference(&groups) {
@@ -93,6 +112,32 @@ impl Metrics {
                 self.nodes
                     .get_or_create(&[("group", group.name.clone()), ("stage", name.to_owned())])
                     .set(group.count(stage).into());
+            }
+        }
+    }
+
+    fn observe_costs_and_moves(&self, fleet: &Fleet) {
+        self.cost.clear();
+        self.outdated_nodes.clear();
+        self.moves.clear();
+        for group in &fleet.groups {
+            let mut costs: BTreeMap<_, f64> = BTreeMap::new();
+            for member in &group.members {
+                let price = fleet.tariff(group).of_member(member);
+                *costs.entry((group.market_of(member), price.basis)).or_default() += price.per_hour;
+            }
+            for ((market, basis), cost) in costs {
+                let labels = [
+                    ("group", group.name.as_str()),
+                    ("market", market.map_or("unknown", Market::as_str)),
+                    ("basis", basis.as_str()),
+                ];
+                self.cost.get_or_create(&labels.map(|(key, value)| (key, value.to_owned()))).set(cost);
+            }
+            let outdated = group.members.iter().filter(|member| group.outdated(member).is_some());
+            self.outdated_nodes.get_or_create(&[("group", group.name.clone())]).set(outdated.count() as i64);
+            for under_way in &group.memory.moves {
+                self.moves.get_or_create(&[("cause", format!("{:?}", under_way.cause))]).inc();
             }
         }
     }

@@ -12,7 +12,7 @@ use slipway_core::autoscale::{
 use slipway_core::cloud::{Cloud, Market};
 use slipway_core::cluster::{CPU, MEMORY};
 use slipway_core::config::Config;
-use slipway_core::fleet::Pauses;
+use slipway_core::fleet::{Outdated, Pauses};
 use slipway_core::gate::Judge;
 use tonic::Status;
 
@@ -39,7 +39,8 @@ pub fn answer(
             }
             Some(Question::ExplainPod(named)) => view.pod(named).map(|pod| explain_pod(pod, &round.plans)),
             Some(Question::ListNodes(_)) => {
-                let nodes = list_nodes(&round.plans, view.judge.cluster).into_iter().map(encode_node);
+                let nodes =
+                    list_nodes(&round.plans, view.judge.cluster, view.now).into_iter().map(encode_node);
                 return request.reply(Ok(pb::Answer { nodes: nodes.collect(), ..Default::default() }));
             }
             Some(Question::Plan(plan)) => match proposed(view, &plan.resources) {
@@ -69,7 +70,10 @@ fn encode_node(node: NodeSummary) -> pb::NodeSummary {
         instance_type: node.instance_type,
         zone: node.zone,
         market: node.market.map_or("", Market::as_str).to_owned(),
-        price_per_hour: node.price_per_hour.map(|price| (price * 1e4).round() / 1e4),
+        price_per_hour: node.price.map(|price| (price.per_hour * 1e4).round() / 1e4),
+        price_basis: node.price.map_or("", |price| price.basis.as_str()).to_owned(),
+        outdated: node.outdated.map_or("", Outdated::word).to_owned(),
+        aged: node.is_aged,
         requested: node.requested.show().into_iter().collect(),
         allocatable: node.allocatable.show().into_iter().collect(),
         created_at: timestamp(node.created),

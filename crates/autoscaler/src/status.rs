@@ -4,9 +4,10 @@ use slipway_agent::{Agent, View};
 use slipway_api::json::number;
 use slipway_api::pb::{self, status::Detail};
 use slipway_core::autoscale::{Engine, Round, no_such_group};
+use slipway_core::cloud::Market;
 use slipway_core::cluster::HOSTNAME_LABEL;
 use slipway_core::decision::Alert;
-use slipway_core::fleet::{Group, Shape, Stage};
+use slipway_core::fleet::{Fleet, Group, Shape, Stage};
 use slipway_core::spec::Kind;
 
 const ALERTS: &str = "groups";
@@ -15,7 +16,7 @@ pub fn report(agent: &Agent, view: &View<'_>, engine: &Engine, round: &Round) {
     for (name, object) in &view.desired.config.node_groups {
         let scaling_group = &object.spec.auto_scaling_group;
         let status = match round.plans.group(name) {
-            Some(group) => status(group),
+            Some(group) => status(&round.plans.fleet, group),
             None if engine.has_seen(scaling_group) => {
                 pb::NodeGroupStatus { message: no_such_group(scaling_group), ..Default::default() }
             }
@@ -36,7 +37,7 @@ fn alert(alert: &Alert) -> pb::Alert {
     pb::Alert { subject: alert.subject.to_string(), message: alert.message.clone(), advisory: alert.advisory }
 }
 
-fn status(group: &Group) -> pb::NodeGroupStatus {
+fn status(fleet: &Fleet, group: &Group) -> pb::NodeGroupStatus {
     let (starting, draining) = (
         group.count(Stage::Starting) + group.unlaunched,
         group.count(Stage::Draining) + group.count(Stage::Retiring),
@@ -57,6 +58,14 @@ fn status(group: &Group) -> pb::NodeGroupStatus {
         message,
         dry_run: group.dry_run,
         price_per_hour: (group.price * 1e4).round() / 1e4,
+        price_basis: fleet.tariff(group).of_next().basis.as_str().to_owned(),
+        market: group
+            .cloud
+            .launch
+            .as_ref()
+            .map_or("", |launch| launch.market.map_or("mixed", Market::as_str))
+            .to_owned(),
+        outdated: group.members.iter().filter(|member| group.outdated(member).is_some()).count() as u32,
         shapes: group.shapes.iter().map(|found| shape(group, found)).collect(),
         scale_in_protected: group.is_scale_in_protected(),
     }

@@ -48,6 +48,8 @@ fn instance(instance: &aws::Instance, resolved: Option<&Resolved>) -> Option<Ins
         .and_then(|resolved| resolved.launch.types.iter().find(|known| known.name == instance_type))
         .map(|known| known.weight);
     let version = instance.launch_template().and_then(|template| template.version()?.parse::<i64>().ok());
+    let template = instance.launch_template().and_then(|template| template.launch_template_id());
+    let origin = template.or(instance.launch_configuration_name()).filter(|origin| !origin.is_empty());
     Some(Instance {
         id: instance.instance_id()?.to_owned(),
         zone: instance.availability_zone().unwrap_or_default().to_owned(),
@@ -68,6 +70,7 @@ fn instance(instance: &aws::Instance, resolved: Option<&Resolved>) -> Option<Ins
         protected: instance.protected_from_scale_in().unwrap_or(false),
         outdated: resolved.is_some_and(|resolved| {
             listed_weight.is_none()
+                || origin.is_some_and(|origin| !resolved.origins.iter().any(|own| own == origin))
                 || version.is_some_and(|version| {
                     !resolved.versions.is_empty() && !resolved.versions.contains(&version)
                 })

@@ -1,12 +1,13 @@
 //! What a group would launch now.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use aws_sdk_autoscaling::types::{AutoScalingGroup, LaunchTemplateSpecification};
 use aws_sdk_ec2::types::{MarketType, ResponseLaunchTemplateData};
 use parking_lot::Mutex;
-use slipway_core::cloud::{CloudError, InstanceType, Launch, Market};
+use slipway_core::cloud::{CloudError, InstanceType, Launch, Market, Mix};
 use slipway_core::cluster::EFA;
 use slipway_core::text::digest;
 
@@ -15,6 +16,7 @@ use crate::failure;
 use crate::images::{Disks, Family, Images};
 use crate::instance_types::{Catalogue, requirements_request};
 use crate::managed::ManagedGroups;
+use crate::parameters::Parameters;
 
 /// EC2 allows a burst of 100 calls to describe things, and then 20 a second, which others need too.
 const BURST: u32 = 100;
@@ -26,6 +28,8 @@ pub struct Resolved {
     pub launch: Arc<Launch>,
     /// The launch template versions that `$Latest` and `$Default` stood for.
     pub versions: Vec<i64>,
+    /// The ids of its launch templates, or the name of its launch configuration.
+    pub origins: Vec<String>,
     /// It is a managed group, and EKS has yet to answer.
     pub lacks_eks: bool,
 }
@@ -38,6 +42,7 @@ pub struct Resolver {
     managed: ManagedGroups,
     catalogue: Catalogue,
     images: Images,
+    parameters: Parameters,
     region: String,
     cache: Mutex<Cache>,
     /// Two updates at once would each look up the same groups, and double the rate of calls.
@@ -51,6 +56,9 @@ struct Draft {
     versions: Vec<i64>,
     /// All that identifies the templates or the launch configuration.
     sources: Vec<String>,
+    origins: Vec<String>,
+    /// As they are written, SSM parameters and all.
+    images: BTreeSet<String>,
 }
 
 /// One instance type that the group may launch.
@@ -102,17 +110,19 @@ fn refused(message: impl Into<String>) -> CloudError {
     CloudError::Refused(message.into())
 }
 
-fn market(group: &AutoScalingGroup, draft: &Draft) -> Option<Market> {
-    let Some(mixed) = group.mixed_instances_policy() else {
-        let is_spot = draft.choices.iter().any(|choice| choice.setup.is_spot);
-        return Some(if is_spot { Market::Spot } else { Market::OnDemand });
-    };
-    let shares = mixed.instances_distribution();
+fn mix(group: &AutoScalingGroup) -> Option<Mix> {
+    let shares = group.mixed_instances_policy()?.instances_distribution();
     let base = shares.and_then(|shares| shares.on_demand_base_capacity()).unwrap_or(0);
-    match shares.and_then(|shares| shares.on_demand_percentage_above_base_capacity()).unwrap_or(100) {
-        100 => Some(Market::OnDemand),
-        0 if base == 0 => Some(Market::Spot),
-        _ => None,
+    let percent = shares.and_then(|shares| shares.on_demand_percentage_above_base_capacity()).unwrap_or(100);
+    Some(Mix::new(base.max(0).unsigned_abs(), percent.clamp(0, 100).unsigned_abs()))
+}
+
+fn market(group: &AutoScalingGroup, draft: &Draft) -> Option<Market> {
+    match mix(group) {
+        None if draft.choices.iter().any(|choice| choice.setup.is_spot) => Some(Market::Spot),
+        None | Some(Mix { on_demand_percent: 100, .. }) => Some(Market::OnDemand),
+        Some(Mix { on_demand_percent: 0, on_demand_base: 0, .. }) => Some(Market::Spot),
+        Some(_) => None,
     }
 }
 
@@ -124,6 +134,7 @@ impl Resolver {
             catalogue: Catalogue::new(ec2.clone()),
             images: Images::new(ec2.clone()),
             ec2,
+            parameters: Parameters::new(config),
             managed: ManagedGroups::new(config),
             region,
             cache: Mutex::new(Cache::new(turn, Instant::now())),
@@ -209,11 +220,21 @@ impl Resolver {
             types,
             disk_bytes: disks.min().or(managed.disk_gib()).map(|gib| i64::from(gib) << 30),
             market: market(group, &draft),
+            template: digest(BTreeSet::from_iter(&draft.sources), 8),
             ..Launch::default()
         };
+        if launch.market.is_none() {
+            launch.mix = mix(group);
+        }
+        self.parameters.add_to(&mut launch, &draft.images).await;
         family.add_to(&mut launch);
         managed.add_to(&mut launch);
-        Ok(Resolved { launch: Arc::new(launch), versions: draft.versions, lacks_eks: managed.is_unread })
+        Ok(Resolved {
+            launch: Arc::new(launch),
+            versions: draft.versions,
+            origins: draft.origins,
+            lacks_eks: managed.is_unread,
+        })
     }
 
     async fn template(
@@ -238,6 +259,7 @@ impl Resolver {
             .unwrap_or_default();
         // Resolving an SSM parameter needs a further permission, so it is asked for only where the image matters.
         let data = versions.first().and_then(|version| version.launch_template_data());
+        draft.images.extend(data.and_then(|data| data.image_id.clone()));
         if data.is_some_and(|data| {
             data.instance_type().is_none()
                 && data.image_id().is_some_and(|image| image.starts_with("resolve:"))
@@ -253,6 +275,7 @@ impl Resolver {
         let version =
             versions.into_iter().next().ok_or_else(|| refused("its launch template has no such version"))?;
         draft.versions.extend(version.version_number());
+        draft.origins.extend(version.launch_template_id.clone());
         draft.sources.push(format!(
             "{}/{}",
             version.launch_template_id().unwrap_or_default(),
@@ -307,6 +330,7 @@ impl Resolver {
             .first()
             .ok_or_else(|| refused(format!("the launch configuration {name} does not exist")))?;
         draft.sources.push(name.to_owned());
+        draft.origins.push(name.to_owned());
         let disks = found.block_device_mappings().iter();
         let setup = Setup {
             image: found.image_id.clone(),

@@ -4,8 +4,12 @@ mod cache;
 mod groups;
 mod images;
 mod instance_types;
+mod instances;
 mod launch;
 mod managed;
+mod parameters;
+mod prices;
+mod queue;
 
 use std::time::Duration;
 
@@ -13,7 +17,10 @@ use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_autoscaling::types::{Filter, ScalingActivityStatusCode};
-use slipway_core::cloud::{Call, Cloud, CloudError, LaunchFailure, ScalingGroup, TagFilter};
+use slipway_core::cloud::{
+    Call, Cloud, CloudError, InstanceDetails, LaunchFailure, Market, Message, Quote, ScalingGroup, TagFilter,
+};
+use slipway_core::interruption::Hook;
 use slipway_core::time::Timestamp;
 
 /// The most names that one call takes. With no names it would list every group.
@@ -32,6 +39,9 @@ pub struct Aws {
     /// Never retries: a second terminate could lower the desired capacity twice.
     writes: aws_sdk_autoscaling::Client,
     launches: launch::Resolver,
+    ec2: aws_sdk_ec2::Client,
+    prices: prices::Prices,
+    queues: queue::Queues,
 }
 
 impl Aws {
@@ -58,7 +68,14 @@ impl Aws {
         let writes = aws_sdk_autoscaling::Client::from_conf(
             reads.config().to_builder().retry_config(RetryConfig::disabled()).build(),
         );
-        Ok(Aws { launches: launch::Resolver::new(&config, region, options.template_ttl), reads, writes })
+        Ok(Aws {
+            ec2: aws_sdk_ec2::Client::new(&config),
+            prices: prices::Prices::new(&config, region.clone()),
+            queues: queue::Queues::new(&config),
+            launches: launch::Resolver::new(&config, region, options.template_ttl),
+            reads,
+            writes,
+        })
     }
 
     fn convert(&self, group: &aws_sdk_autoscaling::types::AutoScalingGroup) -> ScalingGroup {
@@ -220,6 +237,42 @@ impl Cloud for Aws {
         Box::pin(async move {
             request.send().await.map(drop).map_err(failure("TerminateInstanceInAutoScalingGroup"))
         })
+    }
+
+    fn quotes<'a>(&'a self, market: Market, types: &'a [String]) -> Call<'a, Vec<Quote>> {
+        if market == Market::Spot {
+            Box::pin(self.prices.spot(types))
+        } else {
+            Box::pin(self.prices.on_demand(types))
+        }
+    }
+
+    fn instance_details<'a>(&'a self, ids: &'a [String]) -> Call<'a, Vec<InstanceDetails>> {
+        Box::pin(instances::details(&self.ec2, ids))
+    }
+
+    fn groups_of<'a>(&'a self, ids: &'a [String]) -> Call<'a, Vec<String>> {
+        Box::pin(instances::groups(&self.reads, ids))
+    }
+
+    fn receive<'a>(&'a self, queue: &'a str) -> Call<'a, Vec<Message>> {
+        Box::pin(self.queues.receive(queue))
+    }
+
+    fn delete_message<'a>(&'a self, queue: &'a str, receipt: &'a str) -> Call<'a, ()> {
+        Box::pin(self.queues.delete(queue, receipt))
+    }
+
+    fn complete_hook<'a>(&'a self, group: &'a str, instance: &'a str, hook: &'a Hook) -> Call<'a, ()> {
+        let request = self
+            .writes
+            .complete_lifecycle_action()
+            .auto_scaling_group_name(group)
+            .instance_id(instance)
+            .lifecycle_hook_name(&hook.name)
+            .set_lifecycle_action_token(hook.token.clone())
+            .lifecycle_action_result("CONTINUE");
+        Box::pin(async move { request.send().await.map(drop).map_err(failure("CompleteLifecycleAction")) })
     }
 }
 

@@ -20,6 +20,7 @@ annotations! {
     DO_NOT_CONSOLIDATE = "karpenter.sh/do-not-consolidate";
     NO_DELETE = "atlassian.com/no-delete";
     MIRROR_POD = "kubernetes.io/config.mirror";
+    DELETION_COST = "controller.kubernetes.io/pod-deletion-cost";
     DEPLOYMENT_REVISION = "deployment.kubernetes.io/revision";
 }
 

@@ -1,8 +1,8 @@
 //! What can be bought and at what price, and whether a group may shrink as an instance ends.
 
-use crate::cloud::{Instance, ScalingGroup};
-use crate::fleet::shape::modelled_price;
-use crate::fleet::{Fleet, Group, Shape, Stage};
+use crate::cloud::{Instance, Market, ScalingGroup};
+use crate::fleet::{Fleet, Group, Member, Shape, Stage};
+use crate::time::Timestamp;
 
 /// A new node of one group in one zone.
 #[derive(Clone, Copy, Debug)]
@@ -11,17 +11,21 @@ pub struct Offer<'f> {
     /// Its group's place in the fleet.
     pub group: usize,
     pub shape: &'f Shape,
-    /// USD an hour.
+    /// USD an hour, raised by how often the group has been interrupted.
     pub price: f64,
+    /// AWS has just taken such nodes back, so it is for pods that no other offer takes.
+    pub is_last_resort: bool,
 }
 
 impl Fleet {
     /// All that may be planned on now.
-    pub fn offers(&self) -> Vec<Offer<'_>> {
+    pub fn offers(&self, now: Timestamp) -> Vec<Offer<'_>> {
         let mut offers = Vec::new();
         for (index, group) in self.groups.iter().enumerate() {
+            let (tariff, is_last_resort) = (self.tariff(group), group.is_freshly_interrupted(now));
             for shape in group.shapes.iter().filter(|shape| group.launches_in(&shape.zone)) {
-                offers.push(Offer { group: index, shape, price: group.price_of(shape) });
+                let price = tariff.of_next_in(&shape.zone).per_hour * group.risk();
+                offers.push(Offer { group: index, shape, price, is_last_resort });
             }
         }
         offers
@@ -34,25 +38,24 @@ impl Group {
         self.memory.zone_misses.get(zone).is_none_or(|(misses, _)| (*misses as usize) < self.shapes.len())
     }
 
-    fn price_of(&self, shape: &Shape) -> f64 {
-        self.spec.price_per_hour.unwrap_or_else(|| modelled_price(&shape.slot.node.capacity))
-    }
-
-    /// What one node there costs an hour.
-    pub fn price_in(&self, zone: &str) -> f64 {
-        let shape = self.shapes.iter().find(|shape| shape.zone == zone);
-        shape.map_or(self.price, |shape| self.price_of(shape))
-    }
-
-    /// What nodes in these zones cost an hour, together.
-    pub fn price_of_new(&self, zones: &[String]) -> f64 {
-        zones.iter().map(|zone| self.price_in(zone)).sum()
-    }
-
-    /// What its nodes cost an hour, with those on their way in and out.
-    pub fn cost(&self) -> f64 {
-        let running: f64 = self.members.iter().map(|member| self.price_in(&member.instance.zone)).sum();
-        running + self.price * f64::from(self.unlaunched)
+    /// Whether a group with this node gone would be short of its on-demand base. AWS would then end a Spot
+    /// node undrained, to launch one on demand.
+    pub(crate) fn needs_for_its_base(&self, member: &Member, leaving: &[&str]) -> bool {
+        let mix = self.cloud.launch.as_ref().ok().and_then(|launch| launch.mix);
+        let base = mix.map_or(0, |mix| mix.on_demand_base);
+        if base == 0 || self.market_of(member) == Some(Market::Spot) {
+            return false;
+        }
+        let (mut on_demand, mut has_spot) = (0, false);
+        for other in self.members.iter().filter(|other| other.instance.id != member.instance.id) {
+            let is_leaving = other.stage == Stage::Draining || leaving.contains(&other.instance.id.as_str());
+            match self.market_of(other) {
+                _ if is_leaving => {}
+                Some(Market::OnDemand) => on_demand += other.instance.weight,
+                Some(Market::Spot) | None => has_spot = true,
+            }
+        }
+        has_spot && on_demand < base
     }
 }
 
@@ -84,6 +87,29 @@ impl Spare {
             nodes: staying.saturating_sub(group.spec.min_size),
             units: units_above_minimum(&group.cloud).saturating_sub(leaving_units),
         }
+    }
+
+    /// As it will be once the nodes on their way have joined, and `planned` more.
+    pub(crate) fn once_grown(group: &Group, planned: u32) -> Spare {
+        let staying = group.size() - group.count(Stage::Draining) - group.count(Stage::Lost) + planned;
+        let draining = group.members.iter().filter(|member| member.stage == Stage::Draining);
+        let leaving_units: u32 = draining.map(|member| member.instance.weight).sum();
+        Spare {
+            nodes: staying.saturating_sub(group.spec.min_size),
+            units: (group.units() + planned * group.cloud.unit())
+                .saturating_sub(group.cloud.min + leaving_units),
+        }
+    }
+
+    /// How many nodes of the usual weight could go.
+    pub(crate) fn count(&self, unit: u32) -> u32 {
+        self.nodes.min(self.units / unit)
+    }
+
+    /// Counts a node that is yet to join.
+    pub(crate) fn add(&mut self, weight: u32) {
+        self.nodes += 1;
+        self.units += weight;
     }
 
     pub fn covers(&self, weight: u32) -> bool {

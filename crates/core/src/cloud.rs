@@ -5,7 +5,10 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde::{Deserialize, Serialize};
+
 use crate::ids::ScalingGroupName;
+use crate::interruption::Hook;
 use crate::schema::Labels;
 use crate::taint::Taint;
 use crate::time::Timestamp;
@@ -138,9 +141,79 @@ pub struct Launch {
     pub is_updating: bool,
     /// If all its instances are bought in one.
     pub market: Option<Market>,
+    /// If they are not.
+    pub mix: Option<Mix>,
+    /// Changes with the launch template or its version, and with nothing else.
+    pub template: String,
+    /// The images that the template's SSM parameters name now.
+    pub parameter_images: Vec<String>,
+    /// Why those parameters cannot be read.
+    pub parameter_error: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How a group divides its capacity between the markets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Mix {
+    /// The units that are always on demand.
+    pub on_demand_base: u32,
+    /// Of the units above those.
+    pub on_demand_percent: u32,
+}
+
+impl Mix {
+    pub fn new(on_demand_base: u32, on_demand_percent: u32) -> Mix {
+        Mix { on_demand_base, on_demand_percent }
+    }
+}
+
+/// What EC2 knows of an instance and its group does not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct InstanceDetails {
+    pub id: String,
+    pub market: Market,
+    pub image: Option<String>,
+}
+
+impl InstanceDetails {
+    pub fn new(id: String, market: Market, image: Option<String>) -> InstanceDetails {
+        InstanceDetails { id, market, image }
+    }
+}
+
+/// One price of AWS's, in USD an hour.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Quote {
+    pub instance_type: String,
+    /// `None` if it holds in all.
+    pub zone: Option<String>,
+    pub per_hour: f64,
+}
+
+impl Quote {
+    pub fn new(instance_type: String, zone: Option<String>, per_hour: f64) -> Quote {
+        Quote { instance_type, zone, per_hour }
+    }
+}
+
+/// From the interruption queue.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Message {
+    pub body: String,
+    /// What deletes it.
+    pub receipt: String,
+}
+
+impl Message {
+    pub fn new(body: String, receipt: String) -> Message {
+        Message { body, receipt }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Market {
     OnDemand,
@@ -182,6 +255,12 @@ pub struct LaunchFailure {
     pub message: String,
 }
 
+impl LaunchFailure {
+    pub(crate) fn is_spot_quota(&self) -> bool {
+        self.message.to_lowercase().replace(' ', "").contains("maxspotinstancecountexceeded")
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum CloudError {
     #[error("throttled: {0}")]
@@ -216,4 +295,37 @@ pub trait Cloud: Send + Sync + 'static {
     fn set_desired<'a>(&'a self, group: &'a str, units: u32) -> Call<'a, ()>;
 
     fn terminate<'a>(&'a self, instance: &'a str, decrement: bool) -> Call<'a, ()>;
+
+    /// The prices that it has for these instance types.
+    fn quotes<'a>(&'a self, _market: Market, _types: &'a [String]) -> Call<'a, Vec<Quote>> {
+        unsupported("prices")
+    }
+
+    /// An instance that it does not know yet is left out.
+    fn instance_details<'a>(&'a self, _ids: &'a [String]) -> Call<'a, Vec<InstanceDetails>> {
+        unsupported("details of instances")
+    }
+
+    /// The name of each of these instances' groups, for those that have one.
+    fn groups_of<'a>(&'a self, _ids: &'a [String]) -> Call<'a, Vec<String>> {
+        unsupported("a way to find an instance's group")
+    }
+
+    /// Waits a while for messages. One that is not deleted comes again.
+    fn receive<'a>(&'a self, _queue: &'a str) -> Call<'a, Vec<Message>> {
+        unsupported("queues")
+    }
+
+    fn delete_message<'a>(&'a self, _queue: &'a str, _receipt: &'a str) -> Call<'a, ()> {
+        unsupported("queues")
+    }
+
+    /// Lets the instance's termination go on.
+    fn complete_hook<'a>(&'a self, _group: &'a str, _instance: &'a str, _hook: &'a Hook) -> Call<'a, ()> {
+        unsupported("lifecycle hooks")
+    }
+}
+
+fn unsupported<'a, T>(what: &'static str) -> Call<'a, T> {
+    Box::pin(async move { Err(CloudError::Refused(format!("this cloud does not have {what}"))) })
 }

@@ -115,6 +115,11 @@ pub enum Action {
 
     Mispredict,
     Forget,
+
+    Move,
+    MoveDone,
+    MoveCalledOff,
+    Interrupt,
 }
 
 impl fmt::Display for Action {

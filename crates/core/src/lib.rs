@@ -9,6 +9,7 @@ pub mod cloud;
 pub mod cluster;
 pub mod config;
 pub mod decision;
+pub mod disruption;
 pub mod document;
 pub mod drain;
 pub mod fit;
@@ -16,8 +17,10 @@ pub mod fleet;
 pub mod gate;
 pub mod ids;
 pub mod import;
+pub mod interruption;
 pub mod names;
 pub mod node_change;
+pub mod price;
 #[cfg(test)]
 #[path = "../tests/parsers/property.rs"]
 mod property;

@@ -2,8 +2,8 @@
 
 use crate::canary::TRACE_ANNOTATION;
 use crate::cluster::Node;
-use crate::drain::{ANNOTATION, LOAD_BALANCER_LABEL, Record, Step, node_protection};
-use crate::fleet::taints::{DRAINING, RETIRING, stamped};
+use crate::drain::{ANNOTATION, Cause, LOAD_BALANCER_LABEL, Record, Step, Stored, node_protection};
+use crate::fleet::taints::{DRAINING, RETIRING, fence, is_fenced, stamped};
 use crate::taint::{Taint, TaintEffect};
 use crate::time::Timestamp;
 
@@ -23,9 +23,12 @@ pub struct NodeEdit {
 #[non_exhaustive]
 pub enum NodeChange {
     /// Begins a drain.
-    Mark(Record),
+    Mark(Record, Option<Cause>),
     /// Records a drain's next step, if the node is still ours to drain.
-    Advance { step: Step, volumes: Vec<String> },
+    Advance {
+        step: Step,
+        volumes: Vec<String>,
+    },
     /// Undoes a drain.
     Unmark,
     /// Sets the headroom policy's taint.
@@ -36,6 +39,9 @@ pub enum NodeChange {
     Reprieve,
     /// Lifts that taint.
     Reclaim,
+    /// Asks the scheduler to pass the node over while a move's pods land.
+    Fence,
+    Unfence,
     /// Hands the traces of a boot to the canary agent.
     Trace(Vec<String>),
 }
@@ -44,7 +50,7 @@ impl NodeChange {
     /// The edit that makes this change to the node as it is now, or why it must not be made.
     pub fn edit(&self, live: &Node, now: Timestamp) -> Result<NodeEdit, String> {
         match self {
-            NodeChange::Mark(record) => mark(live, record, now),
+            NodeChange::Mark(record, cause) => mark(live, record, *cause, now),
             NodeChange::Advance { step, volumes } => advance(live, *step, volumes, now),
             NodeChange::Unmark => Ok(unmark(live)),
             NodeChange::Retire(effect) => {
@@ -57,6 +63,9 @@ impl NodeChange {
             }
             NodeChange::Reprieve => retaint(live, TaintEffect::NoSchedule),
             NodeChange::Reclaim => Ok(NodeEdit { remove_taints: vec![RETIRING], ..NodeEdit::default() }),
+            NodeChange::Fence => Ok(NodeEdit { add_taint: Some(fence()), ..NodeEdit::default() }),
+            NodeChange::Unfence if is_fenced(live) => NodeChange::Reclaim.edit(live, now),
+            NodeChange::Unfence => Ok(NodeEdit::default()),
             NodeChange::Trace(traces) => Ok(NodeEdit {
                 annotations: vec![(TRACE_ANNOTATION, Some(traces.join(" ")))],
                 ..NodeEdit::default()
@@ -81,19 +90,24 @@ fn retaint(live: &Node, effect: TaintEffect) -> Result<NodeEdit, String> {
     })
 }
 
-fn store(record: &Record) -> Result<NodeEdit, String> {
-    let json = serde_json::to_string(record).map_err(|error| error.to_string())?;
+/// A node's protection is against us, and does not keep AWS from taking it.
+fn require_drainable(live: &Node, cause: Option<Cause>) -> Result<(), String> {
+    if cause == Some(Cause::Interruption) { Ok(()) } else { require_unprotected(live) }
+}
+
+fn store(record: Record, cause: Option<Cause>) -> Result<NodeEdit, String> {
+    let json = serde_json::to_string(&Stored { record, cause }).map_err(|error| error.to_string())?;
     Ok(NodeEdit { annotations: vec![(ANNOTATION, Some(json))], ..NodeEdit::default() })
 }
 
 /// Taint, label and record go on in one write, so that none is ever there without the others.
-fn mark(live: &Node, record: &Record, now: Timestamp) -> Result<NodeEdit, String> {
+fn mark(live: &Node, record: &Record, cause: Option<Cause>, now: Timestamp) -> Result<NodeEdit, String> {
     if live.taint(DRAINING).is_some() {
         return Err("another autoscaler has marked the node".into());
     }
-    require_unprotected(live)?;
+    require_drainable(live, cause)?;
     let added_label = live.label(LOAD_BALANCER_LABEL).is_none();
-    let mut edit = store(&Record { since: now, added_label, ..record.clone() })?;
+    let mut edit = store(Record { since: now, added_label, ..record.clone() }, cause)?;
     edit.add_taint = Some(stamped(DRAINING, TaintEffect::NoSchedule, now));
     if added_label {
         edit.labels.push((LOAD_BALANCER_LABEL, Some(OUR_LABEL_VALUE.to_owned())));
@@ -108,8 +122,9 @@ fn advance(live: &Node, step: Step, volumes: &[String], now: Timestamp) -> Resul
     if record.reason.terms().needs_unready_node && live.ready {
         return Err("the node is ready again".into());
     }
-    require_unprotected(live)?;
-    store(&Record { step, since: now, volumes: volumes.to_vec(), ..record })
+    let cause = Cause::of(live);
+    require_drainable(live, cause)?;
+    store(Record { step, since: now, volumes: volumes.to_vec(), ..record }, cause)
 }
 
 /// Without our annotation, the taint is not ours to lift.

@@ -16,7 +16,7 @@ use crate::planted::{Bug, Planted};
 use crate::run::{Run, run};
 use crate::scenario::Scenario;
 use crate::workloads::faults::Extra;
-use crate::workloads::{ci, faults, trace, web};
+use crate::workloads::{ci, faults, shrink, trace, web};
 
 /// A failure shows this many of the lines that led to it.
 const CONTEXT: usize = 40;
@@ -24,7 +24,8 @@ const SEEDS_FOR_A_BUG: u64 = 50;
 
 /// Runs the autoscaler's Engine against a simulated cluster and cloud.
 ///
-/// With no command it runs web, ci, faults and planted. It exits with 1 if a rule is broken or a planted
+/// With no command it runs web and ci with and without --consolidate, shrink, faults with and without
+/// disruption, and planted. It exits with 1 if a rule is broken or a planted
 /// bug is missed, and with 2 on bad input.
 #[derive(Parser)]
 #[command(name = "slipway-sim", version)]
@@ -39,6 +40,8 @@ enum Command {
     Web(Day),
     /// A day of CI Jobs in bursts
     Ci(Day),
+    /// 400 pods are cut to 160, with consolidation on and no limit on drains
+    Shrink(Common),
     /// The pods of a CSV file
     Trace {
         /// With the columns cpu_milli, memory_mib, num_gpu, creation_time and deletion_time
@@ -60,6 +63,9 @@ struct Common {
     /// A file with an Autoscaler object, in place of the default settings
     #[arg(short, long)]
     file: Option<PathBuf>,
+    /// Turn consolidation on, with the timers of a user who minds the bill
+    #[arg(long, conflicts_with = "file")]
+    consolidate: bool,
     /// Print the timeline of faults, decisions and acts
     #[arg(long, conflicts_with = "json")]
     timeline: bool,
@@ -129,7 +135,11 @@ impl Arguments {
             None => vec![
                 Command::Web(Day::parse_from(["web"])),
                 Command::Ci(Day::parse_from(["ci"])),
+                Command::Web(Day::parse_from(["web", "--consolidate"])),
+                Command::Ci(Day::parse_from(["ci", "--consolidate"])),
+                Command::Shrink(Day::parse_from(["shrink"]).common),
                 Command::Faults(Faults::parse_from(["faults"])),
+                Command::Faults(Faults::parse_from(["faults", "--with", "disruption"])),
                 Command::Planted,
             ],
         };
@@ -150,6 +160,7 @@ impl Command {
             Command::Ci(day) => {
                 day.common.play("ci", ci::scenario(day.common.seed, day.cores, day.hours), out)
             }
+            Command::Shrink(common) => common.play("shrink", shrink::scenario(common.seed), out),
             Command::Trace { path, common } => {
                 let file = File::open(&path).map_err(|error| in_file(&path, error))?;
                 let scenario = trace::scenario(common.seed, file).map_err(|error| in_file(&path, error))?;
@@ -182,6 +193,9 @@ impl Common {
             scenario.settings = read_settings(path).map_err(|why| in_file(path, why))?;
             // Limits, a dry run or long timers rightly leave pods waiting and nodes idle.
             scenario.calm = Duration::ZERO;
+        }
+        if self.consolidate {
+            scenario.settings = crate::workloads::thrifty_settings();
         }
         let began = Instant::now();
         let run = run(&scenario, Planted::default()).map_err(Error::Specs)?;

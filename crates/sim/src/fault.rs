@@ -33,7 +33,7 @@ pub enum Outage {
     WatchLags(Watch),
     WatchIsSilent(Watch),
     /// Of a pool, in one zone.
-    StockOut(String, &'static str),
+    StockOut(String, Name),
     /// This pool's new instances never register.
     BootsFail(String),
     /// This pool's new nodes register, and never get Ready.
@@ -41,6 +41,8 @@ pub enum Outage {
     /// This pool's new nodes get Ready, and are under disk pressure for good.
     DisksAreFull(String),
     NodeRefusesWrites(Name),
+    /// This app's new pods run, and do not get Ready.
+    PodsStayUnready(String),
     Paused,
 }
 
@@ -63,6 +65,14 @@ pub enum Fault {
     SizeIsRaised(String),
     InstanceRefresh(String),
     ManagedUpdate(String),
+    /// AWS warns of it, twice, and takes the instance two minutes later.
+    SpotInterruption,
+    /// AWS recommends leaving an instance, and keeps it running.
+    RebalanceRecommendation,
+    /// Messages that are unreadable, late or for another cluster.
+    QueueNoise,
+    /// This pool's launch template gets a new version, which AWS rolls out to no instance.
+    NewImage(String),
 }
 
 impl fmt::Display for Fault {
@@ -80,6 +90,10 @@ impl fmt::Display for Fault {
             Fault::SizeIsRaised(pool) => write!(f, "an operator raises the size of {pool}"),
             Fault::InstanceRefresh(pool) => write!(f, "an instance refresh of {pool} begins"),
             Fault::ManagedUpdate(pool) => write!(f, "EKS begins to update {pool}"),
+            Fault::SpotInterruption => f.write_str("an instance gets a Spot warning"),
+            Fault::RebalanceRecommendation => f.write_str("an instance gets a rebalance recommendation"),
+            Fault::QueueNoise => f.write_str("stray messages reach the queue"),
+            Fault::NewImage(pool) => write!(f, "{pool} gets a new image"),
         }
     }
 }
@@ -101,6 +115,7 @@ impl fmt::Display for Outage {
             Outage::NodesStayUnready(pool) => write!(f, "new nodes of {pool} do not get Ready"),
             Outage::DisksAreFull(pool) => write!(f, "new nodes of {pool} are under disk pressure"),
             Outage::NodeRefusesWrites(node) => write!(f, "{node} refuses writes"),
+            Outage::PodsStayUnready(app) => write!(f, "new pods of {app} do not get Ready"),
             Outage::Paused => f.write_str("the autoscaler is paused"),
         }
     }

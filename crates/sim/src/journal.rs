@@ -36,6 +36,7 @@ pub enum Cause {
     Unhealthy,
     Rebalance,
     Refresh,
+    Interruption,
 }
 
 impl fmt::Display for Cause {
@@ -47,6 +48,7 @@ impl fmt::Display for Cause {
             Cause::Unhealthy => f.write_str("as unhealthy"),
             Cause::Rebalance => f.write_str("to balance the zones"),
             Cause::Refresh => f.write_str("by an instance refresh"),
+            Cause::Interruption => f.write_str("to take its capacity back"),
         }
     }
 }
@@ -62,7 +64,7 @@ pub enum Entry {
     Launched {
         pool: String,
         instance: String,
-        zone: &'static str,
+        zone: Name,
     },
     Terminating {
         pool: String,
@@ -79,7 +81,12 @@ pub enum Entry {
     },
     NodeDeleted(Arc<Node>),
     Decided(Box<Decision>),
+    /// What `slipway status` has begun to say.
+    Alerted(String),
     Struck(String),
+    /// AWS has sent word that it will take the instance back, or may.
+    Warned(String),
+    HookCompleted(String),
     /// The Engine has broken its contract with the loop that drives it.
     Breach(String),
     Note(String),
@@ -110,7 +117,10 @@ impl fmt::Display for Entry {
             Entry::Decided(decision) => {
                 write!(f, "slipway  {} {}: {}", decision.action, decision.subject, decision.reason)
             }
+            Entry::Alerted(alert) => write!(f, "status   {alert}"),
             Entry::Struck(fault) => write!(f, "FAULT    {fault}"),
+            Entry::Warned(instance) => write!(f, "aws      sends a notice for {instance}"),
+            Entry::HookCompleted(instance) => write!(f, "aws      Slipway completes the hook of {instance}"),
             Entry::Breach(what) => write!(f, "BREACH   {what}"),
             Entry::Note(text) => write!(f, "         {text}"),
         }

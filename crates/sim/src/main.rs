@@ -1,25 +1,10 @@
-//! The simulator: a seeded cluster and cloud drive the autoscaler's real Engine on a virtual clock, and an
-//! independent checker judges all that it does. It reaches no network.
-
-mod agenda;
-mod agent;
-mod checker;
-mod commands;
-mod fault;
-mod journal;
-mod meter;
-mod planted;
-mod run;
-mod scenario;
-#[cfg(test)]
-mod tests;
-mod workloads;
-mod world;
+//! The simulator's command line.
 
 use std::process::ExitCode;
 
 use clap::Parser;
 use slipway_core::text::printable;
+use slipway_sim::commands;
 
 fn main() -> ExitCode {
     match commands::Arguments::parse().run(&mut std::io::stdout().lock()) {

@@ -1,6 +1,6 @@
 //! What a run costs, what it must have cost at least, and what it does to the pods.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::ops::Range;
 use std::time::Duration;
@@ -54,6 +54,8 @@ pub struct Figures {
     /// In USD, as is the bound.
     pub bill: f64,
     pub lower_bound: f64,
+    /// The part of the bill for instances that ran no workload: booting, waiting to be removed, or leaving.
+    pub bill_while_empty: f64,
     pub peak_nodes: usize,
     pub pods: usize,
     /// From a pod's creation until it is bound, or deleted unbound.
@@ -61,6 +63,18 @@ pub struct Figures {
     pub p99_wait_seconds: f64,
     pub longest_wait_seconds: f64,
     pub pods_never_bound: usize,
+    pub evictions: usize,
+    /// At the end of each of the scenario's phases.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub phases: Vec<PhaseFigures>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct PhaseFigures {
+    pub usd_per_hour: f64,
+    /// From its start to the last change of a pod or a node.
+    pub settled_seconds: f64,
     pub evictions: usize,
 }
 
@@ -71,20 +85,32 @@ impl fmt::Display for Figures {
             let excess = 100.0 * (self.bill / self.lower_bound - 1.0);
             write!(f, ", {excess:.1}% over the lower bound of {:.2}", self.lower_bound)?;
         }
-        writeln!(f, "\n  nodes      {} at the peak", self.peak_nodes)?;
+        writeln!(f, "\n  empty      {:.2} USD of it, for instances with no workload", self.bill_while_empty)?;
+        writeln!(f, "  nodes      {} at the peak", self.peak_nodes)?;
         writeln!(f, "  pods       {}, of which {} were never bound", self.pods, self.pods_never_bound)?;
         let (mean, p99, longest) = (self.mean_wait_seconds, self.p99_wait_seconds, self.longest_wait_seconds);
         writeln!(f, "  waiting    mean {mean:.1} s, p99 {p99:.0} s, longest {longest:.0} s")?;
-        writeln!(f, "  evictions  {}", self.evictions)
+        writeln!(f, "  evictions  {}", self.evictions)?;
+        for (number, PhaseFigures { usd_per_hour, settled_seconds, evictions }) in (1..).zip(&self.phases) {
+            writeln!(
+                f,
+                "  phase {number}    {usd_per_hour:.2} USD/h after {settled_seconds:.0} s and {evictions} evictions"
+            )?;
+        }
+        Ok(())
     }
 }
 
 pub struct Meter {
     period: Range<Timestamp>,
+    phase: Option<Duration>,
     supplies: Vec<Supply>,
     figures: Figures,
     last: Timestamp,
     price_per_hour: f64,
+    /// By node that has workloads: how many, and its price.
+    busy: BTreeMap<Name, (u32, f64)>,
+    busy_price_per_hour: f64,
     /// Of the workloads that are on a node.
     requested: Resources,
     /// Those amounts times hours, since `window_began`.
@@ -98,21 +124,31 @@ fn takes_room(pod: &Pod) -> bool {
     pod.node.is_some() && pod.deleted.is_none() && pod.phase != Phase::Finished && !is_daemon(pod)
 }
 
+fn price_of(node: &str, world: &World) -> f64 {
+    let instance = world.api.hosts().get(node).and_then(|host| host.node.instance.as_ref());
+    let mut groups = world.aws.groups().values();
+    let group = groups.find(|group| group.instances.iter().any(|own| Some(&own.id) == instance));
+    group.map_or(0.0, |group| group.pool.machine.price)
+}
+
 impl Meter {
     pub fn new(scenario: &Scenario, world: &World) -> Meter {
         let mut supplies = Vec::new();
         for pool in &scenario.pools {
-            let host = world.new_host(pool, pool.zones[0]);
+            let host = world.new_host(pool, &pool.zones[0]);
             let mut room = host.node.allocatable.clone();
             room.subtract(&host.requested);
             supplies.push(Supply { room: amounts(&room), price: pool.machine.price });
         }
         Meter {
             period: after(START, scenario.warm_up)..after(START, scenario.length),
+            phase: scenario.phase,
             supplies,
             figures: Figures::default(),
             last: START,
             price_per_hour: 0.0,
+            busy: BTreeMap::new(),
+            busy_price_per_hour: 0.0,
             requested: Resources::default(),
             used: Amounts::default(),
             window_began: START,
@@ -129,10 +165,27 @@ impl Meter {
         if self.period.contains(&now) {
             self.figures.peak_nodes = self.figures.peak_nodes.max(world.api.hosts().len());
         }
+        self.note_phase(now, !changes.is_empty());
         for change in changes {
             if let Change::Pod { old, new } = change {
                 self.pod_changed(old.as_deref(), new.as_deref(), now);
+                self.note_busy_nodes(old.as_deref(), new.as_deref(), world);
             }
+        }
+    }
+
+    /// Which phase that time is in, and how far.
+    fn phase_at(&self, time: Timestamp) -> Option<(usize, f64)> {
+        let (length, since_start) = (self.phase?.as_secs_f64(), elapsed(START, time).as_secs_f64());
+        self.period.contains(&time).then_some(((since_start / length) as usize, since_start % length))
+    }
+
+    fn note_phase(&mut self, now: Timestamp, has_changed: bool) {
+        let Some((number, seconds)) = self.phase_at(now) else { return };
+        self.figures.phases.resize(number + 1, PhaseFigures::default());
+        self.figures.phases[number].usd_per_hour = self.price_per_hour;
+        if has_changed {
+            self.figures.phases[number].settled_seconds = seconds;
         }
     }
 
@@ -141,6 +194,7 @@ impl Meter {
             elapsed(self.last.max(self.period.start), now.min(self.period.end)).as_secs_f64() / 3600.0;
         self.last = now;
         self.figures.bill += self.price_per_hour * hours;
+        self.figures.bill_while_empty += (self.price_per_hour - self.busy_price_per_hour).max(0.0) * hours;
         for (used, requested) in self.used.iter_mut().zip(amounts(&self.requested)) {
             *used += requested * hours;
         }
@@ -152,6 +206,27 @@ impl Meter {
     fn close_window(&mut self) {
         self.figures.lower_bound += least_cost(&self.supplies, std::mem::take(&mut self.used));
         self.window_began = self.last;
+    }
+
+    fn note_busy_nodes(&mut self, old: Option<&Pod>, new: Option<&Pod>, world: &World) {
+        let node_of = |pod: Option<&Pod>| pod.filter(|pod| takes_room(pod))?.node.clone();
+        if let Some(node) = node_of(new) {
+            let (pods, _) = self.busy.entry(node).or_insert_with_key(|node| {
+                let price = price_of(node, world);
+                self.busy_price_per_hour += price;
+                (0, price)
+            });
+            *pods += 1;
+        }
+        if let Some(node) = node_of(old)
+            && let Some((pods, price)) = self.busy.get_mut(&node)
+        {
+            *pods -= 1;
+            if *pods == 0 {
+                self.busy_price_per_hour -= *price;
+                self.busy.remove(&node);
+            }
+        }
     }
 
     fn pod_changed(&mut self, old: Option<&Pod>, new: Option<&Pod>, now: Timestamp) {
@@ -180,19 +255,24 @@ impl Meter {
         self.close_window();
         self.waits.extend(self.unbound.iter().map(|(created, _)| elapsed(*created, self.last)));
         self.waits.sort_unstable();
-        let seconds = |at: usize| self.waits.get(at).map_or(0.0, Duration::as_secs_f64);
-        let pods = self.waits.len();
+        let waits = std::mem::take(&mut self.waits);
+        let seconds = |at: usize| waits.get(at).map_or(0.0, Duration::as_secs_f64);
+        let pods = waits.len();
         let evictions = world.env.journal.0.iter().filter(|(at, entry)| {
             matches!(entry, Entry::Evicted { pod, by: Actor::Slipway } if !is_daemon(pod))
                 && self.period.contains(at)
         });
+        let evictions: Vec<_> = evictions.map(|(at, _)| self.phase_at(*at)).collect();
+        for (number, _) in evictions.iter().flatten() {
+            self.figures.phases[*number].evictions += 1;
+        }
         Figures {
             pods,
-            mean_wait_seconds: self.waits.iter().sum::<Duration>().as_secs_f64() / pods.max(1) as f64,
+            mean_wait_seconds: waits.iter().sum::<Duration>().as_secs_f64() / pods.max(1) as f64,
             p99_wait_seconds: seconds(pods * 99 / 100),
             longest_wait_seconds: seconds(pods.saturating_sub(1)),
             pods_never_bound: self.figures.pods_never_bound + self.unbound.len(),
-            evictions: evictions.count(),
+            evictions: evictions.len(),
             ..self.figures
         }
     }

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use slipway_core::cloud::CloudError;
-use slipway_core::cluster::{Cluster, Pod};
+use slipway_core::cluster::{Cluster, Node, Pod};
 use slipway_core::config::Config;
 use slipway_core::drain::Reply;
 use slipway_core::fleet::{Memory, Pauses};
@@ -14,7 +14,7 @@ use slipway_core::time::Timestamp;
 use crate::checker::{Rule, Violation};
 use crate::journal::Actor;
 use crate::run::run;
-use crate::workloads::faults;
+use crate::workloads::faults::{self, Extra};
 use crate::world::World;
 use crate::world::kube::api::Change;
 
@@ -43,13 +43,22 @@ pub enum Bug {
     DropsItsSaves,
     /// A new leader starts with no memory.
     ForgetsItsMemory,
+    /// A node that has registered is taken to be Ready.
+    TakesNodesForReady,
+    IgnoresBudgets,
+    /// No node is fenced while a move's pods land. It breaks no rule, and only makes moves fail.
+    #[value(skip)]
+    #[cfg(test)]
+    SetsNoFence,
 }
 
 impl Bug {
     /// The first of the seeds up to `last` whose faults make it break its rule.
     pub fn first_catch(self, last: u64, faults: u32) -> Result<Option<(u64, Violation)>, String> {
         for seed in 1..=last {
-            let run = run(&faults::scenario(seed, faults, &[]), Planted(Some(self)))?;
+            let is_in_moves = matches!(self, Bug::TakesNodesForReady | Bug::IgnoresBudgets);
+            let extras = if is_in_moves { &[Extra::Disruption][..] } else { &[] };
+            let run = run(&faults::scenario(seed, faults, extras), Planted(Some(self)))?;
             if let Some(violation) = run.violation.filter(|violation| violation.rule == self.breaks()) {
                 return Ok(Some((seed, violation)));
             }
@@ -69,6 +78,10 @@ impl Bug {
             Bug::LeavesItsTaint => Rule::NoMarkIsLeft,
             Bug::Oversleeps | Bug::DropsItsSaves => Rule::EngineKeepsItsContract,
             Bug::ForgetsItsMemory => Rule::NoStrayIsLeft,
+            Bug::TakesNodesForReady => Rule::MakeBeforeBreak,
+            Bug::IgnoresBudgets => Rule::BudgetsHold,
+            #[cfg(test)]
+            Bug::SetsNoFence => Rule::ComesToRest,
         }
     }
 }
@@ -89,6 +102,11 @@ impl Planted {
             }
             if self.is(Bug::IgnoresMinSize) {
                 Arc::make_mut(&mut group.spec).min_size = 0;
+            }
+        }
+        if let Some(settings) = config.autoscaler.as_mut().filter(|_| self.is(Bug::IgnoresBudgets)) {
+            for budget in &mut Arc::make_mut(&mut settings.spec).disruption.budgets {
+                budget.nodes = "100%".to_owned();
             }
         }
         config
@@ -132,6 +150,11 @@ impl Planted {
     pub fn change(self, change: Change) -> Change {
         match change {
             Change::Pod { old, new } => Change::Pod { old, new: new.map(|pod| self.pod(pod)) },
+            Change::Node { old, new: Some(node) } if self.is(Bug::TakesNodesForReady) => {
+                let mut node = Node { ready: true, ..Node::clone(&node) };
+                node.taints.retain(|taint| !taint.key.ends_with("not-ready"));
+                Change::Node { old, new: Some(Arc::new(node)) }
+            }
             other => other,
         }
     }
@@ -147,6 +170,10 @@ impl Planted {
     pub fn node_edit(self, change: &NodeChange, mut edit: NodeEdit) -> NodeEdit {
         if self.is(Bug::LeavesItsTaint) && *change == NodeChange::Unmark {
             edit.remove_taints.clear();
+        }
+        #[cfg(test)]
+        if self.is(Bug::SetsNoFence) && *change == NodeChange::Fence {
+            edit.add_taint = None;
         }
         edit
     }

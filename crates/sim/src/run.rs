@@ -41,6 +41,7 @@ enum Cue {
 struct Simulation<'a> {
     scenario: &'a Scenario,
     config: Config,
+    calm_config: Option<Config>,
     planted: Planted,
     world: Rc<RefCell<World>>,
     agent: Option<Agent>,
@@ -50,7 +51,9 @@ struct Simulation<'a> {
 
 /// Fails if the scenario's specs are not valid.
 pub fn run(scenario: &Scenario, planted: Planted) -> Result<Run, String> {
-    let (config, world) = (scenario.config()?, World::new(scenario));
+    let (config, world) = (scenario.config(&scenario.settings)?, World::new(scenario));
+    let calm_config =
+        scenario.calm_settings.as_ref().map(|settings| scenario.config(settings)).transpose()?;
     let (mut checker, mut meter) = (Checker::new(config.clone()), Meter::new(scenario, &world));
     let mut cues = Agenda::default();
     cues.add(START, Cue::StartAgent);
@@ -60,7 +63,8 @@ pub fn run(scenario: &Scenario, planted: Planted) -> Result<Run, String> {
     cues.add(after(START, scenario.length), Cue::Calm);
     cues.add(after(START, scenario.length + scenario.calm), Cue::End);
     let world = Rc::new(RefCell::new(world));
-    let mut simulation = Simulation { scenario, config, planted, world, agent: None, cues, is_over: false };
+    let mut simulation =
+        Simulation { scenario, config, calm_config, planted, world, agent: None, cues, is_over: false };
 
     let violation = simulation.play(&mut checker, &mut meter).err();
     let mut world = simulation.world.borrow_mut();
@@ -116,6 +120,12 @@ impl Simulation<'_> {
                     agent.kill_after(None);
                 }
                 self.world.borrow_mut().env.note("the script has ended".to_owned());
+                if let Some(config) = self.calm_config.take() {
+                    self.config = config;
+                    if self.agent.take().is_some() {
+                        self.start_agent();
+                    }
+                }
             }
             Cue::End => self.is_over = true,
         }

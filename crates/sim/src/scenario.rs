@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::{Value as Json, json};
-use slipway_core::cluster::{GPU, Needs, Resources};
+use slipway_core::cloud::{Market, ScalingGroup};
+use slipway_core::cluster::{GPU, Name, Needs, Node, Resources};
 use slipway_core::config::{Config, Stamp};
 use slipway_core::schema::Labels;
 use slipway_core::spec::{AUTOSCALER_NAME, Kind};
@@ -22,6 +23,8 @@ pub struct Scenario {
     pub daemons: Vec<App>,
     /// The Autoscaler's spec.
     pub settings: Json,
+    /// In its place once the script has ended, where that would never let the cluster rest.
+    pub calm_settings: Option<Json>,
     /// Each action with its time from the start.
     pub script: Vec<(Duration, Action)>,
     /// When the script and all faults have ended.
@@ -31,6 +34,8 @@ pub struct Scenario {
     /// How long after `length` the cluster must have come to rest. With none, it need not.
     pub calm: Duration,
     pub pace: Pace,
+    /// Where the script falls into phases, how long each lasts.
+    pub phase: Option<Duration>,
 }
 
 /// How often the Engine takes a step. New demand, outcomes and wakes get one at once in either case.
@@ -58,9 +63,9 @@ impl Scenario {
         self.script.push((time, action));
     }
 
-    pub fn config(&self) -> Result<Config, String> {
+    pub fn config(&self, settings: &Json) -> Result<Config, String> {
         let mut config = Config::default();
-        config.put(Kind::Autoscaler, AUTOSCALER_NAME, &self.settings, Stamp::default());
+        config.put(Kind::Autoscaler, AUTOSCALER_NAME, settings, Stamp::default());
         for pool in &self.pools {
             config.put(Kind::NodeGroup, &pool.name, &pool.node_group(), Stamp::default());
         }
@@ -125,7 +130,7 @@ impl Machine {
 pub struct Pool {
     pub name: String,
     pub machine: Machine,
-    pub zones: Vec<&'static str>,
+    pub zones: Vec<Name>,
     pub min_size: u32,
     pub max_size: u32,
     pub labels: Labels,
@@ -142,6 +147,23 @@ pub struct Pool {
     pub termination_hook: Duration,
     /// The NodeGroup's `headroom`.
     pub headroom: Option<Json>,
+    /// Its lifecycle hook is aimed at the interruption queue.
+    pub announces_hooks: bool,
+    pub is_spot: bool,
+    /// All of its machine is allocatable, as the NodeGroup declares.
+    pub is_ideal: bool,
+    /// From the request to a Ready node, in place of the usual random times.
+    pub boot: Option<Duration>,
+    /// For the copy of a real group, in place of `machine` and all that describes its nodes.
+    pub original: Option<Original>,
+}
+
+/// A real Auto Scaling group.
+#[derive(Clone, Debug)]
+pub struct Original {
+    pub group: ScalingGroup,
+    /// By zone, what its next node will be.
+    pub nodes: BTreeMap<String, Arc<Node>>,
 }
 
 impl Pool {
@@ -150,15 +172,25 @@ impl Pool {
         Pool {
             name: name.to_owned(),
             machine,
-            zones: ZONES.to_vec(),
+            zones: ZONES.map(Name::from).into(),
             max_size,
             has_scale_in_protection: true,
             ..Pool::default()
         }
     }
 
+    pub fn market(&self) -> Market {
+        let original =
+            self.original.as_ref().and_then(|original| original.group.launch.as_ref().ok()?.market);
+        original.unwrap_or(if self.is_spot { Market::Spot } else { Market::OnDemand })
+    }
+
     pub fn allocatable(&self) -> Resources {
         let mut allocatable = self.machine.allocatable();
+        if self.is_ideal {
+            (allocatable.cpu, allocatable.memory) =
+                (self.machine.vcpus * 1000, self.machine.memory_gib << 30);
+        }
         allocatable.extended.extend(self.late_resources.clone());
         allocatable
     }
@@ -166,12 +198,13 @@ impl Pool {
     fn node_group(&self) -> Json {
         let mut labels = self.labels.clone();
         labels.extend(self.late_labels.clone());
+        let resources = if self.is_ideal { self.allocatable().show() } else { BTreeMap::new() };
         json!({
             "autoScalingGroup": self.name,
             "minSize": self.min_size,
             "maxSize": self.max_size,
             "pricePerHour": self.machine.price,
-            "template": {"labels": labels, "taints": self.taints},
+            "template": {"labels": labels, "taints": self.taints, "resources": resources},
             "headroom": self.headroom,
         })
     }

@@ -197,7 +197,14 @@ pub async fn agent(command: AgentCommand, connection: Connection) -> anyhow::Res
             };
             let agent = process.agent(AgentType::Autoscaler, flags.agent, flags.scope, &connection).await?;
             let metrics = slipway_autoscaler::Metrics::new(&mut process.registry);
-            let work = slipway_autoscaler::run(agent, cloud, options, metrics, process.ready.clone());
+            let work = slipway_autoscaler::run_with_queue(
+                agent,
+                cloud,
+                options,
+                flags.interruption_queue,
+                metrics,
+                process.ready.clone(),
+            );
             process.run(work).await
         }
         AgentCommand::Canary(flags) => {

@@ -31,8 +31,18 @@ lenient! {
         replicas: Option<u32>,
         paused: bool,
         progress_deadline_seconds: Option<u32>,
+        strategy: Strategy,
         template: PodTemplate,
         job_template: Option<JobTemplate>,
+    }
+
+    struct Strategy {
+        r#type: String,
+        rolling_update: RollingUpdate,
+    }
+
+    struct RollingUpdate {
+        max_surge: Json,
     }
 
     struct JobTemplate {
@@ -147,9 +157,11 @@ impl Wire for Controller {
         workload.progress_deadline =
             spec.progress_deadline_seconds.map(|seconds| Duration::from_secs(seconds.into()));
         workload.template = spec.job_template.map_or(spec.template, |job| job.spec.template).reduce(interner);
+        let max_surge = spec.strategy.rolling_update.max_surge;
         model::Controller {
             is_behind: spec.paused || is_behind,
             replicas: spec.replicas,
+            never_surges: spec.strategy.r#type == "Recreate" || max_surge == 0 || max_surge == "0%",
             containers: container_names(&workload.template),
             update_revision: status.update_revision,
             current_revision: status.current_revision,

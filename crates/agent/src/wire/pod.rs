@@ -7,6 +7,7 @@ use serde_json::{Value as Json, json};
 use slipway_core::cluster::{
     self as model, HostPort, Name, Needs, OwnerRef, Phase, Resources, Spread, effective_requests, qualified,
 };
+use slipway_core::drain::surge;
 use slipway_core::gate::{CONDITION, template_digest};
 use slipway_core::schema::Labels;
 use slipway_core::taint::Toleration;
@@ -198,6 +199,7 @@ impl Pod {
         let spec = &self.spec;
         let mut unmodelled = (!spec.resource_claims.is_empty()).then(|| model::DEVICE_CLAIMS.to_owned());
         let required = |kind: &str| &spec.affinity[kind]["requiredDuringSchedulingIgnoredDuringExecution"];
+        let preferred = &spec.affinity["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"];
         let mut spread: Vec<Spread> = rule(&spec.topology_spread_constraints, &mut unmodelled);
         spread.retain(|constraint| constraint.when_unsatisfiable == "DoNotSchedule");
         let tolerations: Option<Vec<_>> = spec.tolerations.iter().map(WireToleration::reduce).collect();
@@ -213,6 +215,7 @@ impl Pod {
             never_preempts: spec.preemption_policy == "Never",
             node_selector: spec.node_selector.clone(),
             node_affinity: rule(required("nodeAffinity"), &mut unmodelled),
+            node_preferences: Deserialize::deserialize(preferred).unwrap_or_default(),
             tolerations: tolerations.unwrap_or_default(),
             host_ports: self.host_ports(),
             affinity: rule(required("podAffinity"), &mut unmodelled),
@@ -268,7 +271,10 @@ impl Wire for Pod {
     }
 
     fn reduce(self, interner: &mut Interner) -> model::Pod {
-        let (needs, owner) = (self.needs(), self.metadata.owner());
+        let (needs, mut owner) = (self.needs(), self.metadata.owner());
+        if owner.is_none() && self.status.phase == "Running" {
+            owner = surge::former_owner(&self.metadata.annotations);
+        }
         let has_template = owner.as_ref().is_some_and(OwnerRef::is_watched);
         let containers_digest = (!has_template).then(|| interner.names.share(self.containers_digest()));
         let containers_written = self.metadata.containers_written();

@@ -127,6 +127,7 @@ wire!(Claim => model::Claim, |claim| {
         class: annotation("volume.beta.kubernetes.io/storage-class").or(claim.spec.storage_class_name.as_deref().map(Name::from)),
         selected_node: annotation("volume.kubernetes.io/selected-node"),
         exclusive: claim.spec.access_modes.iter().any(|mode| mode == "ReadWriteOncePod"),
+        is_shared: claim.spec.access_modes.iter().any(|mode| mode == "ReadWriteMany" || mode == "ReadOnlyMany"),
         unusable: claim.metadata.deletion_timestamp.is_some() || claim.status.phase == "Lost" || (is_named && !is_complete),
     }
 });

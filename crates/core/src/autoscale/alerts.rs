@@ -11,7 +11,7 @@ use crate::drain::unreadable_protection;
 use crate::fleet::{Fleet, Group, HandsOff, Proof, Stage, difference};
 use crate::gate::Judge;
 use crate::scale_down::Stay;
-use crate::spec::ScaleUp;
+use crate::spec::{AutoscalerSpec, ScaleUp};
 use crate::text::{count, list, quote};
 use crate::time::{Timestamp, Wake, after};
 
@@ -36,7 +36,9 @@ pub fn alerts(judge: &Judge<'_>, cloud: &CloudView, plans: &Plans, wake: &mut Wa
         let scaling_group = &object.spec.auto_scaling_group;
         if let Some(group) = plans.group(name) {
             alerts.extend(troubles(group, &plans.fleet.settings.scale_up, judge.now, wake));
-            for message in advice(group).into_iter().chain(imbalance(group, &plans.fleet)) {
+            for message in
+                advice(group, &plans.fleet.settings).into_iter().chain(imbalance(group, &plans.fleet))
+            {
                 alerts.push(Alert { subject: Subject::group(name), message, advisory: true });
             }
         } else if cloud.has_seen(scaling_group) {
@@ -129,7 +131,7 @@ fn troubles(group: &Group, settings: &ScaleUp, now: Timestamp, wake: &mut Wake) 
     alerts
 }
 
-fn advice(group: &Group) -> Vec<String> {
+fn advice(group: &Group, settings: &AutoscalerSpec) -> Vec<String> {
     let mut advice = Vec::new();
     if group.is_at_maximum() && group.spec.min_size < group.spec.max_size {
         advice.push(format!("is at its maximum size, with {}", count(group.size() as usize, "node")));
@@ -160,6 +162,21 @@ fn advice(group: &Group) -> Vec<String> {
         Lifecycle::Other(_) | Lifecycle::Live | Lifecycle::Terminating => None,
     });
     advice.extend(odd_instances.take(MAX_ODD_INSTANCES));
+    let outdated: Vec<_> = group.members.iter().filter_map(|member| group.outdated(member)).collect();
+    if let Some(why) = outdated.first() {
+        let nodes = count(outdated.len(), "outdated node");
+        let remedy = if group.spec.policy(settings).replace_outdated {
+            ""
+        } else {
+            "; disruption.replaceOutdated replaces them"
+        };
+        advice.push(format!("has {nodes}, by {}{remedy}", why.word()));
+    }
+    if let Some(error) = group.cloud.launch.as_ref().ok().and_then(|launch| launch.parameter_error.as_ref()) {
+        advice.push(format!(
+            "would not see a new image in its SSM parameter; allow ssm:GetParameters ({error})"
+        ));
+    }
     advice.extend(group.tag_problems.iter().cloned());
     advice
 }

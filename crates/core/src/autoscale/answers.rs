@@ -46,10 +46,14 @@ pub(super) struct Inspection<'a> {
 }
 
 impl<'a> Inspection<'a> {
-    pub fn new(name: &str, judge: &Judge<'a>) -> Result<Inspection<'a>, Refusal> {
+    pub fn new(name: &str, plans: &Plans, judge: &Judge<'a>) -> Result<Inspection<'a>, Refusal> {
         let node = judge.cluster.find_node(name).ok_or_else(|| Refusal::NoSuchNode(name.to_owned()))?;
         let settings = judge.config.settings();
-        let rules = Rules::new(&settings, judge);
+        let surges = |group: &&Group| {
+            group.spec.policy(&settings).surge && group.nodes().any(|(_, own)| own.name == node.name)
+        };
+        let surging = plans.fleet.groups.iter().find(surges).map(|_| node.name.clone());
+        let rules = Rules::new(&settings, judge).surging_on(surging);
         let pods = judge.cluster.pods.values().filter(|pod| pod.node.as_ref() == Some(&node.name));
         let mut fates: Vec<_> = pods.map(|pod| (pod, rules.fate(pod))).collect();
         fates.sort_by_cached_key(|(pod, _)| pod.to_string());
@@ -69,7 +73,8 @@ impl<'a> Inspection<'a> {
         let name = &self.node.name;
         match (plans.down.stays.get(name), drains.contains(name)) {
             (Some(stay @ (Stay::Draining(..) | Stay::Removed(_))), true) => {
-                self.answer("Draining", format!("{name}: {stay}."))
+                let remark = plans.down.remarks.get(name).map(|remark| format!("; {}", remark.text));
+                self.answer("Draining", format!("{name}: {stay}{}.", remark.unwrap_or_default()))
             }
             (_, true) => self.answer("Draining", format!("{name}: it is being drained.")),
             (Some(Stay::Removed(reason)), false) => {
@@ -107,8 +112,8 @@ impl<'a> Inspection<'a> {
                     spare.take(other.instance.weight);
                 }
             }
-            let (reason, decrement) =
-                (Reason::Requested(author.to_owned()), spare.covers(member.instance.weight));
+            let reason = Reason::Requested(author.to_owned());
+            let decrement = spare.covers(member.instance.weight) && !group.needs_for_its_base(member, &[]);
             return Ok((group, scale_down::record(group, member, reason, decrement, judge.now)));
         }
         Err(Refusal::Unmanaged(self.node.name.to_string()))
@@ -139,6 +144,9 @@ impl<'a> Inspection<'a> {
 
 /// The stay, with what it waits for where the plans can tell.
 pub(super) fn describe_stay(node: &Node, member: Option<&Member>, stay: &Stay, plans: &Plans) -> String {
+    if let Some(remark) = plans.down.remarks.get(&node.name) {
+        return remark.text.to_string();
+    }
     let detail = match stay {
         Stay::Starting => awaited(node, plans),
         Stay::Blocked(pod, Blocker::Budget(budget)) => {

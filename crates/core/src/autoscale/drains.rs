@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::{Effect, Plans, Snapshot};
 use crate::cluster::{Cluster, Name, Node};
 use crate::decision::{Action, Decision, Event, EventObject, Span, Subject};
-use crate::drain::{Drain, Ending, Record, node_protection};
+use crate::drain::{Cause, Clearance, Drain, Ending, Record, node_protection};
 use crate::fleet::HandsOff;
 use crate::gate::Judge;
 use crate::node_change::NodeChange;
@@ -23,6 +23,9 @@ struct Entry {
     node: Arc<Node>,
     /// As it was at the start.
     record: Record,
+    cause: Option<Cause>,
+    /// The last that it was given.
+    clearance: Clearance,
     span: Span,
     /// The index has shown its record, so plans have counted it.
     is_seen: bool,
@@ -37,21 +40,29 @@ impl Drains {
         self.0.contains_key(node)
     }
 
-    pub fn begin(&mut self, node: &Arc<Node>, record: Record, judge: &Judge<'_>) -> Effect {
-        let span = self.add(node, &record, judge);
-        Effect::Drain(Box::new(Drain::begin(node, record, judge.cluster, span.context)))
+    pub fn begin(
+        &mut self,
+        node: &Arc<Node>,
+        record: Record,
+        cause: Option<Cause>,
+        judge: &Judge<'_>,
+    ) -> Effect {
+        let span = self.add(node, &record, cause, judge);
+        Effect::Drain(Box::new(Drain::begin(node, record, judge.cluster, span.context).with_cause(cause)))
     }
 
     pub fn resume(&mut self, node: &Arc<Node>, record: Record, judge: &Judge<'_>) -> Effect {
-        let span = self.add(node, &record, judge);
+        let span = self.add(node, &record, Cause::of(node), judge);
         Effect::Drain(Box::new(Drain::resume(node, record, judge.cluster, span.context)))
     }
 
-    fn add(&mut self, node: &Arc<Node>, record: &Record, judge: &Judge<'_>) -> Span {
+    fn add(&mut self, node: &Arc<Node>, record: &Record, cause: Option<Cause>, judge: &Judge<'_>) -> Span {
         let span = Span::new("drain", &node.uid, Vec::new(), judge.now);
         let entry = Entry {
             node: node.clone(),
             record: record.clone(),
+            cause,
+            clearance: Clearance::default(),
             span: span.clone(),
             is_seen: false,
             progress: Progress::Running,
@@ -74,11 +85,38 @@ impl Drains {
         for (name, entry) in &self.0 {
             let node = snapshot.judge.cluster.nodes.get(name).unwrap_or(&entry.node);
             let record = Record::of(node).unwrap_or_else(|| entry.record.clone());
-            if let Some(why) = operators_objection(node, &record, snapshot) {
+            if let Some(why) = operators_objection(node, &record, entry.cause, snapshot) {
                 objections.push((name.clone(), why));
             }
         }
         objections.into_iter().filter_map(|(node, why)| self.call_off(&node, why)).collect()
+    }
+
+    pub fn cause(&self, node: &str) -> Option<Cause> {
+        self.0.get(node)?.cause
+    }
+
+    /// Passes on the clearances that have changed, and calls off each drain with a cause that has none.
+    pub fn direct(
+        &mut self,
+        clearances: &BTreeMap<Name, Clearance>,
+        mut call_offs: BTreeMap<Name, String>,
+    ) -> Vec<Effect> {
+        let mut effects = Vec::new();
+        for (node, entry) in self.0.iter_mut().filter(|(_, entry)| entry.cause.is_some()) {
+            match clearances.get(node) {
+                Some(clearance) if *clearance != entry.clearance => {
+                    entry.clearance = clearance.clone();
+                    effects.push(Effect::Clear { node: node.clone(), clearance: clearance.clone() });
+                }
+                Some(_) => {}
+                None => {
+                    call_offs.entry(node.clone()).or_insert_with(|| "its cause has passed".to_owned());
+                }
+            }
+        }
+        effects.extend(call_offs.into_iter().filter_map(|(node, why)| self.call_off(&node, why)));
+        effects
     }
 
     pub fn call_off(&mut self, node: &Name, why: String) -> Option<Effect> {
@@ -135,11 +173,18 @@ impl Drains {
 }
 
 /// Why an operator no longer wants this drain. It needs nothing from AWS, which may be slow to answer.
-fn operators_objection(node: &Node, record: &Record, snapshot: Snapshot<'_>) -> Option<String> {
+fn operators_objection(
+    node: &Node,
+    record: &Record,
+    cause: Option<Cause>,
+    snapshot: Snapshot<'_>,
+) -> Option<String> {
     if snapshot.pauses.covers(&record.group) {
         return Some(HandsOff::Paused.to_string());
     }
-    if let Some(annotation) = node_protection(node) {
+    if let Some(annotation) = node_protection(node)
+        && cause != Some(Cause::Interruption)
+    {
         return Some(Stay::Protected(annotation).to_string());
     }
     record.objection(snapshot.judge.config).map(str::to_owned)

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Reap, Resize};
-use crate::cloud::{CloudError, LaunchFailure, Look};
-use crate::cluster::{Name, Node};
+use super::{HookCompletion, Inquiry, Reap, Reply, Resize};
+use crate::cloud::{CloudError, LaunchFailure, Look, Message};
+use crate::cluster::{Name, Node, Pod};
 use crate::config::Config;
 use crate::decision::Decision;
-use crate::drain::{Drain, Ending};
+use crate::drain::surge::PodEdit;
+use crate::drain::{Clearance, Drain, Ending};
 use crate::fleet::Memory;
 use crate::ids::ScalingGroupName;
 use crate::node_change::NodeChange;
@@ -28,11 +29,24 @@ pub enum Effect {
         node: Name,
         why: String,
     },
+    /// To be passed to the node's [`Drain::clear`]. It has no outcome.
+    Clear {
+        node: Name,
+        clearance: Clearance,
+    },
     EditNode {
         node: Arc<Node>,
         change: NodeChange,
     },
     DeleteNode(Arc<Node>),
+    EditPod {
+        pod: Arc<Pod>,
+        edit: PodEdit,
+    },
+    Inquire(Inquiry),
+    /// From the interruption queue, by their receipts. It has no outcome.
+    DeleteMessages(Vec<String>),
+    CompleteHook(HookCompletion),
     /// It has no outcome.
     Record(Box<Decision>),
 }
@@ -76,6 +90,18 @@ pub enum Outcome {
     NodeDeleted {
         node: Name,
         result: Result<(), String>,
+    },
+    /// By its UID. A change to a pod that has gone counts as made.
+    PodEdited {
+        pod: Name,
+        result: Result<(), String>,
+    },
+    Answered(Reply),
+    /// Whoever drives the Engine reads the interruption queue unasked, if there is one.
+    Received(Result<Vec<Message>, CloudError>),
+    HookCompleted {
+        completion: HookCompletion,
+        result: Result<(), CloudError>,
     },
 }
 

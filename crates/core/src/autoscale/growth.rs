@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::cloud::Instance;
 use crate::cluster::{Name, Node, Pod};
 use crate::decision::{Action, Decision, Event, EventObject, Span, Subject};
-use crate::fleet::{Group, Request};
+use crate::fleet::{Fleet, Group, Request};
 use crate::gate::Judge;
 use crate::scale_up::{Growth, Unplaced};
 use crate::text::{count, list};
@@ -29,14 +29,16 @@ fn events(pods: &[Arc<Pod>], reason: &str, message: &str) -> Vec<Event> {
     pods.iter().take(MAX_EVENTS).map(event).collect()
 }
 
-pub fn describe(group: &Group, growth: &Growth) -> Decision {
+pub fn describe(fleet: &Fleet, group: &Group, growth: &Growth) -> Decision {
+    let price = fleet.tariff(group).of_new(growth.now());
     let pods: Vec<String> = growth.pods.iter().map(ToString::to_string).collect();
     let mut decision = Decision::conclusion(Subject::group(&group.name), Action::ScaleUp, growth);
     for (key, value) in [
         ("nodes", growth.now().len().to_string()),
         ("nodesLater", growth.later.to_string()),
         ("sizeBefore", group.size().to_string()),
-        ("pricePerHour", format!("{:.3}", group.price_of_new(growth.now()))),
+        ("pricePerHour", format!("{:.3}", price.per_hour)),
+        ("priceBasis", price.basis.as_str().to_owned()),
         ("pods", list(&pods, 10)),
     ] {
         decision.details.insert(key.to_owned(), value);
@@ -60,13 +62,13 @@ fn served(growth: &Growth, judge: &Judge<'_>) -> Vec<Context> {
 }
 
 /// What to record once AWS has taken the request, and what to remember of it until its nodes boot.
-pub fn scale_up(group: &Group, growth: &Growth, judge: &Judge<'_>) -> (Decision, Request) {
+pub fn scale_up(fleet: &Fleet, group: &Group, growth: &Growth, judge: &Judge<'_>) -> (Decision, Request) {
     let key = format!("{} {}", judge.scope.cluster, group.name);
     let span = Span::new("scale-up", &key, served(growth, judge), judge.now);
     let mut traces = vec![span.context.to_string()];
     traces.extend(span.served.iter().skip(1).take(MAX_KEPT_LINKS).map(Context::to_string));
 
-    let mut decision = Decision { may_repeat: false, span: Some(span), ..describe(group, growth) };
+    let mut decision = Decision { may_repeat: false, span: Some(span), ..describe(fleet, group, growth) };
     let message = format!("{}: {}", decision.subject, decision.reason);
     decision.events = events(&growth.pods, "TriggeredScaleUp", &message);
     (decision, Request { at: judge.now, traces })

@@ -10,16 +10,10 @@ use crate::cluster::{Cluster, Node, Phase, Resources, ZONE_LABEL};
 use crate::decision::Subject;
 use crate::drain::{Record, node_protection};
 use crate::fleet::shape::TYPE_LABELS;
-use crate::fleet::{Group, Member, Stage, taints};
+use crate::fleet::{Group, Member, Outdated, Stage, taints};
+use crate::price::{Price, labelled_market};
 use crate::spec::ScaleUp;
 use crate::time::Timestamp;
-
-const MARKET_LABELS: [&str; 4] = [
-    "eks.amazonaws.com/capacityType",
-    "karpenter.sh/capacity-type",
-    "node.kubernetes.io/lifecycle",
-    "lifecycle",
-];
 
 /// A node, or an instance of a group that has no Node. Text that is not known is empty.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,7 +25,10 @@ pub struct NodeSummary {
     pub instance_type: String,
     pub zone: String,
     pub market: Option<Market>,
-    pub price_per_hour: Option<f64>,
+    pub price: Option<Price>,
+    pub outdated: Option<Outdated>,
+    /// It is older than `maxNodeAge`.
+    pub is_aged: bool,
     pub requested: Resources,
     pub allocatable: Resources,
     pub created: Option<Timestamp>,
@@ -43,7 +40,7 @@ pub struct NodeSummary {
 }
 
 /// By group and then by name.
-pub fn list_nodes(plans: &Plans, cluster: &Cluster) -> Vec<NodeSummary> {
+pub fn list_nodes(plans: &Plans, cluster: &Cluster, now: Timestamp) -> Vec<NodeSummary> {
     let mut by_name: HashMap<&str, NodeSummary> =
         cluster.nodes.values().map(|node| (&*node.name, summarize(node))).collect();
     for pod in cluster.pods.values().filter(|pod| pod.phase != Phase::Finished) {
@@ -55,7 +52,7 @@ pub fn list_nodes(plans: &Plans, cluster: &Cluster) -> Vec<NodeSummary> {
     for group in &plans.fleet.groups {
         for member in &group.members {
             let summary = member.node.as_ref().and_then(|node| by_name.remove(&*node.name));
-            summaries.push(summarize_member(summary.unwrap_or_default(), group, member, plans));
+            summaries.push(summarize_member(summary.unwrap_or_default(), group, member, plans, now));
         }
     }
     summaries.extend(by_name.into_values());
@@ -63,15 +60,6 @@ pub fn list_nodes(plans: &Plans, cluster: &Cluster) -> Vec<NodeSummary> {
         (a.group.is_empty(), &a.group, &a.name).cmp(&(b.group.is_empty(), &b.group, &b.name))
     });
     summaries
-}
-
-fn market(node: &Node) -> Option<Market> {
-    let word = MARKET_LABELS.iter().find_map(|key| node.label(key))?;
-    match word.to_lowercase().replace(['-', '_'], "").as_str() {
-        "spot" | "ec2spot" => Some(Market::Spot),
-        "ondemand" | "normal" => Some(Market::OnDemand),
-        _ => None,
-    }
 }
 
 fn canary_name(condition: &str) -> String {
@@ -84,7 +72,7 @@ fn summarize(node: &Node) -> NodeSummary {
         instance: node.instance.clone().unwrap_or_default(),
         instance_type: TYPE_LABELS.iter().find_map(|key| node.label(key)).unwrap_or_default().to_owned(),
         zone: node.label(ZONE_LABEL).unwrap_or_default().to_owned(),
-        market: market(node),
+        market: labelled_market(node),
         allocatable: node.allocatable.clone(),
         created: Some(node.created),
         canaries: node.conditions.iter().map(|(name, verdict)| (canary_name(name), verdict.holds)).collect(),
@@ -94,11 +82,17 @@ fn summarize(node: &Node) -> NodeSummary {
     }
 }
 
-fn summarize_member(mut summary: NodeSummary, group: &Group, member: &Member, plans: &Plans) -> NodeSummary {
+fn summarize_member(
+    mut summary: NodeSummary,
+    group: &Group,
+    member: &Member,
+    plans: &Plans,
+    now: Timestamp,
+) -> NodeSummary {
     let instance = &member.instance;
     match member.node.as_ref().and_then(|node| Some((node, plans.down.stays.get(&node.name)?))) {
         Some((node, stay)) => {
-            summary.state = stay.word();
+            summary.state = plans.down.remarks.get(&node.name).map_or(stay.word(), |remark| remark.word);
             summary.reason = describe_stay(node, Some(member), stay, plans);
         }
         None => {
@@ -112,8 +106,10 @@ fn summarize_member(mut summary: NodeSummary, group: &Group, member: &Member, pl
         group: group.name.clone(),
         instance_type: instance.instance_type.clone(),
         zone: instance.zone.clone(),
-        market: summary.market.or(group.cloud.launch.as_ref().ok().and_then(|launch| launch.market)),
-        price_per_hour: Some(group.price_in(&instance.zone)),
+        market: group.market_of(member),
+        price: Some(plans.fleet.tariff(group).of_member(member)),
+        outdated: group.outdated(member),
+        is_aged: member.node.as_ref().is_some_and(|node| group.is_aged(node, &plans.fleet.settings, now)),
         ..summary
     }
 }

@@ -1,12 +1,14 @@
 //! One pass over the cluster: survey the groups, plan growth, then plan removals.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::cloud::ScalingGroup;
 use crate::cluster::Name;
+use crate::disruption::Inputs;
 use crate::fleet::{Fleet, Group, Memory, Pauses, Survey, trial};
 use crate::gate::Judge;
+use crate::interruption::doomed_nodes;
 use crate::scale_down;
 use crate::scale_up::{self, Bans, Demand};
 use crate::time::{Timestamp, Wake};
@@ -41,6 +43,8 @@ pub(super) struct Hindsight {
     /// The nodes that are left alone for now, each with until when.
     pub resting: BTreeMap<Name, Timestamp>,
     pub bans: Bans,
+    /// The nodes that moves count on, by name or instance id.
+    pub reserved: BTreeSet<String>,
 }
 
 #[non_exhaustive]
@@ -77,7 +81,8 @@ impl Plans {
         let (cluster, now) = (judge.cluster, judge.now);
         let survey = Survey { config: judge.config, cloud, cluster, pauses, now };
         let mut fleet = survey.fleet(memory);
-        let demand = Demand { bans: hindsight.bans, ..Demand::gather(cluster, &fleet.settings, judge, now) };
+        let mut demand =
+            Demand { bans: hindsight.bans, ..Demand::gather(cluster, &fleet.settings, judge, now) };
         let verdicts = trial::judge(&fleet, cluster, &demand.pending, memory, now);
         if verdicts.outdate_fleet {
             let first = std::mem::replace(&mut fleet, survey.fleet(memory));
@@ -85,17 +90,25 @@ impl Plans {
                 group.resized_from = before.resized_from;
             }
         }
+        let mut wake = Wake::default();
+        let mut doomed = doomed_nodes(&fleet, cluster, now, &mut wake);
+        doomed.retain(|doomed| !doomed.group.dry_run || dry_runs == DryRuns::AsIfLive);
+        demand.displace(&doomed.iter().map(|doomed| &doomed.node.name).collect(), cluster, &fleet.settings);
         let up = scale_up::plan(cluster, &fleet, &demand, dry_runs == DryRuns::AsIfLive, now);
         let has_shadow = dry_runs == DryRuns::Apart && fleet.groups.iter().any(|group| group.dry_run);
         let shadow = has_shadow.then(|| scale_up::plan(cluster, &fleet, &demand, true, now));
-        let down = scale_down::plan_around(&fleet, judge, &up.in_use(), &hindsight.resting);
+        let down =
+            scale_down::plan_around(&fleet, judge, &up.in_use(), &hindsight.resting, &hindsight.reserved);
 
-        let mut wake = Wake::default();
         let shadow_wake = shadow.as_ref().map(|plan| plan.wake).unwrap_or_default();
         for part in [fleet.wake, demand.wake, up.wake, shadow_wake, down.wake] {
             wake.merge(part);
         }
         Plans { fleet, demand, duds: verdicts.duds, up, shadow, down, wake }
+    }
+
+    pub(crate) fn inputs<'a>(&'a self, judge: &'a Judge<'a>) -> Inputs<'a> {
+        Inputs { judge, fleet: &self.fleet, demand: &self.demand, up: &self.up, down: &self.down }
     }
 
     /// By the NodeGroup's name.

@@ -1,6 +1,6 @@
 //! `slipway plan`: one pass on a copy of what the Engine knows, under a config that may not be in force.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::plans::{DryRuns, Hindsight};
@@ -9,8 +9,10 @@ use crate::cloud::ScalingGroup;
 use crate::cluster::Name;
 use crate::config::Config;
 use crate::decision::Subject;
+use crate::disruption;
 use crate::fleet::{Group, Member, Memory};
 use crate::ids::ScalingGroupName;
+use crate::price::Price;
 use crate::scale_down::Stay;
 use crate::scale_up::Bans;
 use crate::text::count;
@@ -21,7 +23,8 @@ pub struct Preview {
     pub(super) groups: BTreeMap<String, Arc<ScalingGroup>>,
     pub(super) memory: Memory,
     pub(super) bans: Bans,
-    pub(super) cost_now: f64,
+    pub(super) reserved: BTreeSet<String>,
+    pub(super) cost_now: Price,
 }
 
 impl Preview {
@@ -34,27 +37,39 @@ impl Preview {
 
     pub fn answer(mut self, looked_up: Vec<ScalingGroup>, snapshot: Snapshot<'_>) -> Answer {
         self.groups.extend(looked_up.into_iter().map(|group| (group.name.clone(), Arc::new(group))));
-        let hindsight = Hindsight { bans: self.bans, ..Hindsight::default() };
+        let hindsight = Hindsight { bans: self.bans, reserved: self.reserved, ..Hindsight::default() };
         let plans = Plans::around(snapshot, &self.groups, &mut self.memory, hindsight, DryRuns::AsIfLive);
 
         let mut findings = Vec::new();
         for name in snapshot.judge.config.node_groups.keys().filter(|name| plans.group(name).is_none()) {
             findings.push((Subject::group(name), "its Auto Scaling group does not exist".to_owned()));
         }
-        let (mut cost_then, mut added, mut removed) = (0.0, 0, 0);
+        let (mut cost_then, mut added, mut removed) = (plans.fleet.cost(), 0, 0);
         for group in &plans.fleet.groups {
-            cost_then += group.cost();
+            let tariff = plans.fleet.tariff(group);
             if let Some(growth) = plans.up.growth.get(&group.name) {
                 let condition = if group.dry_run { ", if it were not in dry run" } else { "" };
                 findings.push((Subject::group(&group.name), format!("would {growth}{condition}")));
-                cost_then += group.price_of_new(&growth.zones);
+                cost_then = cost_then.plus(tariff.of_new(&growth.zones));
                 added += growth.zones.len();
             }
             for (member, node, stay) in leaving(group, &plans) {
-                findings.push((Subject::Node(node.clone()), stay.to_string()));
-                cost_then -= group.price_in(&member.instance.zone);
+                if *stay != Stay::Destination {
+                    findings.push((Subject::Node(node.clone()), stay.to_string()));
+                }
+                cost_then = cost_then.minus(tariff.of_member(member));
                 removed += 1;
             }
+            for under_way in group.memory.moves.iter().filter(|under_way| under_way.stopped.is_none()) {
+                let text = format!("a move is under way to {}", under_way.summary);
+                findings.push((Subject::Node(under_way.id.as_str().into()), text));
+            }
+        }
+        for proposal in disruption::proposals(&plans, snapshot.judge) {
+            findings.push((Subject::Node(proposal.nodes[0].clone()), format!("would {proposal}")));
+            cost_then = cost_then.minus(proposal.saving);
+            added += proposal.replacements.len();
+            removed += proposal.nodes.len();
         }
         for unplaced in plans.up.unplaced.iter().take(MAX_UNPLACED) {
             let Some(first) = unplaced.pods.first() else { continue };
@@ -66,11 +81,16 @@ impl Preview {
         }
         let summary = format!(
             "The autoscaler would add {} and remove {removed}. The groups cost {:.2} an hour now, and would \
-             cost {:.2}.",
+             cost {:.2}.{}",
             count(added, "node"),
-            self.cost_now,
+            self.cost_now.per_hour,
             // A sum that has come down to nothing may be left a hair below it.
-            f64::abs(cost_then),
+            cost_then.per_hour.abs(),
+            if cost_then.plus(self.cost_now).is_modelled() {
+                " Some of the prices are modelled."
+            } else {
+                ""
+            },
         );
         Answer { state: if added + removed == 0 { "Settled" } else { "Changes" }, summary, findings }
     }
@@ -81,7 +101,11 @@ fn leaving<'p>(group: &'p Group, plans: &'p Plans) -> Vec<(&'p Member, &'p Name,
     let mut leaving = Vec::new();
     for (member, node) in group.nodes() {
         let Some(stay) = plans.down.stays.get(&node.name) else { continue };
-        let is_leaving = plans.down.unneeded.contains_key(&member.instance.id)
+        let mut moves = plans.fleet.groups.iter().flat_map(|group| &group.memory.moves);
+        let is_moving = moves
+            .any(|under_way| under_way.stopped.is_none() && under_way.nodes.contains(&member.instance.id));
+        let is_leaving = is_moving
+            || plans.down.unneeded.contains_key(&member.instance.id)
             || matches!(stay, Stay::Removed(_) | Stay::Draining(..) | Stay::Retiring(..));
         if is_leaving && !plans.up.reclaim.contains(&node.name) {
             leaving.push((member, &node.name, stay));

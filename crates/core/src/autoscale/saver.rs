@@ -32,6 +32,10 @@ impl Saver {
         Saver { saved: Arc::new(saved), under_way: None, waiting: Vec::new(), failure: None }
     }
 
+    pub fn saved(&self) -> &Memory {
+        &self.saved
+    }
+
     pub fn hold(&mut self, effect: Effect) {
         self.waiting.push(effect);
     }

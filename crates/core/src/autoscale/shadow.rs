@@ -60,7 +60,7 @@ impl Shadow {
                     let text = format!("Slipway would {growth}, and nothing has for over {}", show(PATIENCE));
                     decisions.push(comparison(Subject::group(&group.name), false, text));
                 } else {
-                    decisions.push(growth::describe(group, growth));
+                    decisions.push(growth::describe(&plans.fleet, group, growth));
                 }
                 opinion.nodes_to_add = growth.zones.len();
                 opinion.growth_since = Some(since);

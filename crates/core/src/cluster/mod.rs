@@ -162,6 +162,8 @@ pub struct Controller {
     /// It is paused, or has yet to act on its latest spec.
     pub is_behind: bool,
     pub replicas: Option<u32>,
+    /// A Deployment whose own rollouts never run a new pod beside an old one.
+    pub never_surges: bool,
     /// The container names of its pod template.
     pub containers: Vec<String>,
     /// For a StatefulSet, the ControllerRevision from which it makes pods now.

@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{HOSTNAME_LABEL, Resources};
+use super::{HOSTNAME_LABEL, Node, Resources};
 use crate::schema::Labels;
 use crate::selector::Selector;
 use crate::taint::Toleration;
@@ -15,6 +15,7 @@ pub struct Needs {
     pub never_preempts: bool,
     pub node_selector: Labels,
     pub node_affinity: Option<NodeSelector>,
+    pub node_preferences: Vec<Preference>,
     pub tolerations: Vec<Toleration>,
     pub host_ports: Vec<HostPort>,
     pub affinity: Vec<PodTerm>,
@@ -35,6 +36,13 @@ pub const DEVICE_CLAIMS: &str = "device claims";
 impl Needs {
     pub fn has_device_claims(&self) -> bool {
         self.unmodelled.as_deref() == Some(DEVICE_CLAIMS)
+    }
+
+    /// The sum of the weights of the preferences that the node meets.
+    pub fn liking(&self, node: &Node) -> i32 {
+        let met =
+            self.node_preferences.iter().filter(|wish| wish.preference.matches(&node.name, &node.labels));
+        met.fold(0, |sum, wish| sum.saturating_add(wish.weight))
     }
 
     /// Whether its selector or affinity allows one node only, by name.
@@ -98,14 +106,28 @@ pub enum NodeOperator {
     Lt,
 }
 
+/// A term of a preferred node affinity.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Preference {
+    pub weight: i32,
+    pub preference: NodeTerm,
+}
+
+impl NodeTerm {
+    /// An empty term matches nothing.
+    fn matches(&self, name: &str, labels: &Labels) -> bool {
+        !(self.match_expressions.is_empty() && self.match_fields.is_empty())
+            && self.match_expressions.iter().all(|r| r.matches(labels.get(&r.key).map(String::as_str)))
+            && self.match_fields.iter().all(|r| r.matches(Some(name)))
+    }
+}
+
 impl NodeSelector {
-    /// One term must match in full. An empty term matches nothing.
+    /// One term must match in full.
     pub fn matches(&self, name: &str, labels: &Labels) -> bool {
-        self.node_selector_terms.iter().any(|term| {
-            !(term.match_expressions.is_empty() && term.match_fields.is_empty())
-                && term.match_expressions.iter().all(|r| r.matches(labels.get(&r.key).map(String::as_str)))
-                && term.match_fields.iter().all(|r| r.matches(Some(name)))
-        })
+        self.node_selector_terms.iter().any(|term| term.matches(name, labels))
     }
 
     /// The keys that the first term asks for in vain.

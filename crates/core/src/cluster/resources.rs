@@ -63,6 +63,11 @@ impl Resources {
         self.cpu.saturating_add(self.memory >> 22)
     }
 
+    /// The largest part that it takes of any resource of `room`.
+    pub fn share_of(&self, room: &Resources) -> f64 {
+        self.iter().map(|(name, amount)| amount as f64 / room.get(name).max(1) as f64).fold(0.0, f64::max)
+    }
+
     /// The amounts that are not zero.
     pub fn iter(&self) -> impl Iterator<Item = (&str, i64)> {
         let core = [(CPU, self.cpu), (MEMORY, self.memory), (STORAGE, self.storage), (PODS, self.pods)];

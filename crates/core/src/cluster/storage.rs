@@ -17,6 +17,8 @@ pub struct Claim {
     pub selected_node: Option<Name>,
     /// `ReadWriteOncePod`.
     pub exclusive: bool,
+    /// It can be mounted on several nodes at once.
+    pub is_shared: bool,
     /// Being deleted, lost, or half bound: no pod can be placed with it.
     pub unusable: bool,
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::next::{MAX_CALLS, RETRY, Task, next};
-use super::{Record, Step};
+use super::{Cause, Clearance, Record, Step};
 use crate::capacity::is_surplus;
 use crate::cloud::{CloudError, Look};
 use crate::cluster::{Cluster, Name, Node, Pod};
@@ -28,6 +28,7 @@ pub enum Reply {
     Edited(NodeChange),
     /// Each pod, with why its eviction was refused. One that had gone already counts as evicted.
     Evicted(Vec<(Arc<Pod>, Result<(), String>)>),
+    PodReleased(Result<(), String>),
     DesiredRaised(u32),
     /// With when the call ended.
     Terminated(Result<(), CloudError>, Instant),
@@ -93,6 +94,10 @@ pub(super) struct Calls {
 pub(super) struct Facts {
     pub node: Name,
     pub marks: Marks,
+    pub cause: Option<Cause>,
+    pub clearance: Clearance,
+    /// A pod could not be released, and the node is lost whatever we do.
+    pub cannot_surge: bool,
     /// The UIDs of the pods that were on the node when it was chosen. No other workload is ever evicted.
     pub judged: BTreeSet<Name>,
     pub called_off: Option<String>,
@@ -123,7 +128,25 @@ impl Drain {
     pub fn resume(node: &Arc<Node>, record: Record, cluster: &Cluster, trace: Context) -> Drain {
         let mut drain = Drain::begin(node, record, cluster, trace);
         drain.facts.marks = Marks::Unconfirmed;
-        drain
+        drain.with_cause(Cause::of(node))
+    }
+
+    /// With a cause, it goes only as far as it is cleared to.
+    pub fn with_cause(mut self, cause: Option<Cause>) -> Drain {
+        self.facts.cause = cause;
+        self
+    }
+
+    pub fn cause(&self) -> Option<Cause> {
+        self.facts.cause
+    }
+
+    /// It replaces the last one.
+    pub fn clear(&mut self, clearance: Clearance) {
+        if self.record.step == Step::Evicting && self.facts.clearance != clearance {
+            self.facts.round = None;
+        }
+        self.facts.clearance = clearance;
     }
 
     pub fn node(&self) -> &Arc<Node> {
@@ -170,6 +193,11 @@ impl Drain {
             Reply::NodesOfInstance(nodes) => facts.reads.nodes_of_instance = Some(nodes),
             Reply::Edited(change) => self.edited(change, now),
             Reply::Evicted(results) => self.evicted(results, now),
+            Reply::PodReleased(Ok(())) => facts.reads.pods = None,
+            Reply::PodReleased(Err(_)) if facts.cause == Some(Cause::Interruption) => {
+                facts.cannot_surge = true
+            }
+            Reply::PodReleased(Err(why)) => facts.failure = Some(why),
             Reply::DesiredRaised(to) => {
                 if let Some(Look { found: Some(group), .. }) = &mut facts.reads.group {
                     group.desired = to;

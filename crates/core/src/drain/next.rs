@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::facts::{Facts, Marks, Round};
-use super::{Blocker, EVICT_DAEMON, Fate, Record, Rules, Step, Workloads};
+use super::surge::{self, PodEdit, Successor};
+use super::{Blocker, Cause, EVICT_DAEMON, Fate, Record, Rules, Step, Workloads};
 use crate::annotations::DELAY_DELETION;
 use crate::capacity::Decrement;
 use crate::cloud::{AWS_LAG, Instance, Lifecycle, Look, ScalingGroup};
@@ -25,6 +26,7 @@ const DAEMON_WAIT: Duration = Duration::from_secs(60);
 const DELETION_DELAY: Duration = Duration::from_secs(120);
 /// A view that becomes fresh again counts as a change, which ends any wait.
 const UNTIL_FRESH: Task = Task::Wait(Timestamp::MAX);
+const UNTIL_CLEARED: Task = Task::Wait(Timestamp::MAX);
 
 /// Reads go past every cache. Each write follows a check of the Lease.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,10 +39,12 @@ pub enum Task {
     ReadPauses,
     ReadNodesOfInstance,
     EditNode(NodeChange),
+    /// Lets the pod go from its ReplicaSet.
+    ReleasePod(Arc<Pod>, PodEdit),
     Evict(Vec<Eviction>),
     RaiseDesired(u32),
     Terminate,
-    /// Until this time at most. Any change to the cluster or the config ends it, and so does a call-off.
+    /// Until this time at most. Any change to the cluster or the config ends it, as do a call-off and a clearance.
     Wait(Timestamp),
     Finish(Ending),
 }
@@ -87,7 +91,9 @@ impl Situation<'_> {
         let has_lost_its_plan =
             self.record.step == Step::Settling && self.record.reason.terms().needs_its_plan;
         match self.facts.marks {
-            Marks::Unwritten => return Ok(Task::EditNode(NodeChange::Mark(self.record.clone()))),
+            Marks::Unwritten => {
+                return Ok(Task::EditNode(NodeChange::Mark(self.record.clone(), self.facts.cause)));
+            }
             Marks::Unconfirmed => return Ok(Task::ReadNode),
             Marks::Absent => return Err(Ending::NothingToResume),
             Marks::Inherited if has_lost_its_plan => {
@@ -132,15 +138,23 @@ impl Situation<'_> {
         Task::Evict(pods.map(eviction).collect())
     }
 
+    fn rules(&self) -> Rules<'_> {
+        let group = self.judge.config.node_groups.get(&self.record.group);
+        let surges =
+            group.is_some_and(|group| group.spec.policy(self.settings).surge) && !self.facts.cannot_surge;
+        Rules::new(self.settings, self.judge).surging_on(surges.then(|| self.facts.node.clone()))
+    }
+
     /// The workloads that have yet to leave, or the ending that one of them calls for.
     fn remaining<'p>(&self, pods: &'p [Arc<Pod>]) -> Result<Vec<&'p Arc<Pod>>, Ending> {
-        let (rules, workloads) =
-            (Rules::new(self.settings, self.judge), self.record.reason.terms().workloads);
+        let (rules, workloads) = (self.rules(), self.record.reason.terms().workloads);
         let kept_by = |pod: &Pod, blocker| Ending::Failed(format!("the pod {pod} keeps the node: {blocker}"));
         let mut remaining = Vec::new();
         for pod in pods {
             match rules.fate(pod) {
                 Fate::Daemon | Fate::Ignore(_) => {}
+                // The node is lost in any case, so no pod is a reason to put it back in service.
+                _ if self.facts.cause == Some(Cause::Interruption) => remaining.push(pod),
                 Fate::Block(blocker @ Blocker::Protected(_)) => return Err(kept_by(pod, blocker)),
                 _ if workloads == Workloads::Abandoned => {}
                 Fate::Await => remaining.push(pod),
@@ -176,7 +190,9 @@ impl Situation<'_> {
     fn evict_workloads(&self) -> Result<Task, Ending> {
         self.go_on()?;
         if let Some(round) = &self.facts.round {
-            let is_overdue = round.ended >= after(self.record.since, self.settings.drain.max_eviction_time);
+            // A steered drain waits for much else, so whoever steers it keeps the time.
+            let is_overdue = self.facts.cause.is_none()
+                && round.ended >= after(self.record.since, self.settings.drain.max_eviction_time);
             match &round.refusal {
                 Some(_) if is_overdue && self.record.reason.is_forced() => {
                     return Ok(self.advance(Step::Detaching));
@@ -191,12 +207,71 @@ impl Situation<'_> {
         if !self.is_view_fresh {
             return Ok(UNTIL_FRESH);
         }
+        if self.awaits_clearance() {
+            return Ok(UNTIL_CLEARED);
+        }
         let Some(pods) = &self.facts.reads.pods else { return Ok(Task::ReadPods) };
         let remaining = self.remaining(pods)?;
-        if remaining.is_empty() {
-            return Ok(self.advance(Step::Detaching));
+        if !remaining.is_empty() {
+            self.evict_those_due(remaining)
+        } else if self.facts.cause.is_none() || self.facts.clearance.may_finish {
+            Ok(self.advance(Step::Detaching))
+        } else {
+            Ok(UNTIL_CLEARED)
         }
-        Ok(self.evict(remaining.into_iter().filter(|pod| pod.deleted.is_none())))
+    }
+
+    /// Whether the index shows that there is nothing to do, which spares the API server a read.
+    fn awaits_clearance(&self) -> bool {
+        let Facts { cause, clearance, judged, .. } = self.facts;
+        let stays = |uid| {
+            self.judge.cluster.pods.get(uid).is_some_and(|pod| pod.is_workload() && pod.deleted.is_none())
+        };
+        cause.is_some()
+            && !clearance.pods.iter().any(stays)
+            && (!clearance.may_finish || judged.iter().any(stays))
+    }
+
+    fn evict_those_due(&self, remaining: Vec<&Arc<Pod>>) -> Result<Task, Ending> {
+        let (rules, Facts { cause, clearance, .. }) = (self.rules(), self.facts);
+        let mut due = Vec::new();
+        for pod in remaining {
+            if pod.deleted.is_some() || (cause.is_some() && !clearance.pods.contains(&pod.uid)) {
+                continue;
+            }
+            let is_overdue = clearance.overdue.contains(&pod.uid);
+            let may_go = match rules.fate(pod) {
+                Fate::Block(Blocker::Protected(_)) => false,
+                Fate::Block(Blocker::Budget(_)) => true,
+                Fate::Block(_) => is_overdue || *cause != Some(Cause::Interruption),
+                _ => true,
+            };
+            if !may_go {
+                continue;
+            }
+            if is_overdue || self.record.reason.is_forced() {
+                due.push(pod);
+            } else if pod.is_released() {
+                due.extend(self.has_successor(pod)?.then_some(pod));
+            } else if rules.surges(pod)
+                && let Some(edit) = surge::release(pod, self.judge.now)
+            {
+                return Ok(Task::ReleasePod(pod.clone(), edit));
+            } else {
+                due.push(pod);
+            }
+        }
+        Ok(self.evict(due.into_iter()))
+    }
+
+    fn has_successor(&self, pod: &Pod) -> Result<bool, Ending> {
+        match surge::successor(pod, self.judge.cluster, self.judge.now) {
+            Successor::Ready => Ok(true),
+            Successor::Late if self.facts.cause != Some(Cause::Interruption) => {
+                Err(Ending::Failed(format!("the successor of the pod {pod} has not become Ready")))
+            }
+            Successor::Awaited | Successor::Late => Ok(false),
+        }
     }
 
     /// The volumes' driver is a DaemonSet too, so those go last.
@@ -217,7 +292,7 @@ impl Situation<'_> {
         let Some(pods) = &self.facts.reads.pods else { return Ok(Task::ReadPods) };
         self.remaining(pods)?;
         // As in Cluster Autoscaler, those of a node that was empty are evicted only if they ask for it.
-        let rules = Rules::new(self.settings, self.judge);
+        let rules = self.rules();
         let is_evicted = |pod: &&Arc<Pod>| {
             rules.fate(pod) == Fate::Daemon
                 && (!self.record.reason.expects_empty() || pod.annotation(EVICT_DAEMON) == Some("true"))

@@ -1,14 +1,16 @@
 //! One function judges each pod, for the planner and for the drain itself.
 
 use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::protection::pod_protection;
+use super::surge;
 use crate::annotations::{EVICT_DAEMON, SAFE_TO_EVICT, SAFE_VOLUMES};
 use crate::cluster::{Budget, Cluster, Name, Phase, Pod};
 use crate::fleet::taints::DRAINING;
+use crate::fleet::{Fleet, Group};
 use crate::gate::Judge;
 use crate::spec::Drain;
 use crate::taint::{Taint, TaintEffect};
@@ -81,6 +83,8 @@ pub struct Rules<'a> {
     budgets: HashMap<&'a Name, Vec<&'a Arc<Budget>>>,
     /// One pod of each owner and template, once that is needed.
     by_template: OnceCell<HashMap<(&'a str, &'a str), &'a Pod>>,
+    /// The nodes whose groups have `surge` on.
+    surging: HashSet<Name>,
     now: Timestamp,
 }
 
@@ -99,8 +103,25 @@ impl<'a> Rules<'a> {
             judge,
             budgets,
             by_template: OnceCell::new(),
+            surging: HashSet::new(),
             now: judge.now,
         }
+    }
+
+    pub(crate) fn for_fleet(fleet: &'a Fleet, judge: &'a Judge<'a>) -> Rules<'a> {
+        let groups = fleet.groups.iter().filter(|group| group.spec.policy(&fleet.settings).surge);
+        let nodes = groups.flat_map(Group::nodes).map(|(_, node)| node.name.clone());
+        Rules::new(&fleet.settings, judge).surging_on(nodes)
+    }
+
+    pub(crate) fn surging_on(self, nodes: impl IntoIterator<Item = Name>) -> Rules<'a> {
+        Rules { surging: nodes.into_iter().collect(), ..self }
+    }
+
+    /// Whether the pod gets a Ready successor before it is evicted.
+    pub(crate) fn surges(&self, pod: &Pod) -> bool {
+        pod.node.as_ref().is_some_and(|node| self.surging.contains(node))
+            && (pod.is_released() || surge::is_possible(pod, self.cluster()))
     }
 
     fn cluster(&self) -> &'a Cluster {
@@ -124,7 +145,10 @@ impl<'a> Rules<'a> {
                 && (budget.always_allows_unhealthy
                     || (budget.current_healthy >= budget.desired_healthy && budget.desired_healthy > 0))
         };
-        self.budgets_of(pod).pop().filter(|budget| pod.phase == Phase::Running && !is_free(budget))
+        let is_made_good =
+            |budget: &Budget| budget.current_healthy >= budget.desired_healthy && self.surges(pod);
+        let budget = self.budgets_of(pod).pop()?;
+        (pod.phase == Phase::Running && !is_free(budget) && !is_made_good(budget)).then_some(budget)
     }
 
     pub(crate) fn is_expendable(&self, pod: &Pod) -> bool {

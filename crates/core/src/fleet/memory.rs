@@ -2,12 +2,18 @@
 //! may be added but never renamed or given another meaning.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::learned::Learned;
+use crate::cloud::Market;
 use crate::cluster::Resources;
+use crate::disruption::{Bar, Move, Setback};
+use crate::interruption::{Doom, Interruption};
+use crate::price::PriceList;
+use crate::scale_down;
 use crate::spec::ScaleUp;
 use crate::time::{Timestamp, after, elapsed};
 
@@ -79,6 +85,39 @@ pub struct GroupMemory {
     pub raised_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_false")]
     pub is_last_change_undone: bool,
+    /// AWS's prices for its types, which outlast an outage.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub prices: BTreeMap<Market, Arc<PriceList>>,
+    /// The instances that AWS is about to take back, by id.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub doomed: BTreeMap<String, Doom>,
+    /// Those of the last day, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub interruptions: Vec<Interruption>,
+    /// Of its launch template and image, with when that was first seen.
+    pub edition: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub edition_since: Option<Timestamp>,
+    /// When it last grew for anything but a move.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grew_for_demand_at: Option<Timestamp>,
+    /// The moves under way whose first node is this group's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub moves: Vec<Move>,
+    /// Since when every search has found a saving among its nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub saving_since: Option<Timestamp>,
+    /// When consolidation last removed one, while a purchase would show that to have been a mistake.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub consolidated_at: Option<Timestamp>,
+    /// The latest moves in a row that failed: of consolidation, and of outdated and aged nodes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub consolidation_setback: Option<Setback>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub renewal_setback: Option<Setback>,
+    /// By a controller's UID, the workloads that consolidation leaves where they are.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub barred: BTreeMap<String, Bar>,
 }
 
 /// A node that could not take the pods that its group's shape promised room to.
@@ -155,6 +194,25 @@ pub struct Sighting {
     /// What it was launched for, until its boot has been traced.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request: Option<Request>,
+    /// If it was launched for us: when it was first seen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub arrived_at: Option<Timestamp>,
+    /// EC2 has been asked for its market and image, and has answered or refused to.
+    #[serde(skip_serializing_if = "is_false")]
+    pub is_described: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub market: Option<Market>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    /// The group's template at a time when this instance was of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template: Option<String>,
+    /// The same for the images of the template's SSM parameters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub images: Option<String>,
+    /// It was bought for a move that has been called off, and goes without a wait unless it is in use.
+    #[serde(skip_serializing_if = "is_false")]
+    pub is_released: bool,
 }
 
 impl Sighting {
@@ -204,6 +262,12 @@ impl GroupMemory {
         (self.learned, self.outdated, self.backoff) = (None, None, None);
         (self.failed_proofs, self.has_device_claims) = (0, false);
         (self.rollout_until, self.raised_at) = (None, None);
+        (self.consolidation_setback, self.renewal_setback) = (None, None);
+        for under_way in &mut self.moves {
+            under_way.workloads.clear();
+        }
+        self.barred.clear();
+        self.interruptions.clear();
         self.duds.clear();
         self.undone.clear();
         self.zone_misses.clear();
@@ -238,10 +302,9 @@ impl GroupMemory {
         }
     }
 
-    /// Takes, by instance id, since when each unneeded node has been so.
-    pub(crate) fn note_unneeded(&mut self, unneeded: &BTreeMap<String, Timestamp>) {
+    pub(crate) fn note_unneeded(&mut self, plan: &scale_down::Plan) {
         for (id, sighting) in &mut self.instances {
-            sighting.unneeded_since = unneeded.get(id).copied();
+            sighting.unneeded_since = plan.unneeded.get(id).or(plan.held_up.get(id)).copied();
         }
     }
 

@@ -1,5 +1,6 @@
 //! The node groups as they stand: specs, AWS's view and the cluster's nodes, joined for the planners.
 
+mod edition;
 mod learned;
 mod likeness;
 mod memory;
@@ -14,6 +15,7 @@ mod tags;
 pub mod taints;
 pub(crate) mod trial;
 
+pub use edition::Outdated;
 pub use learned::DaemonSize;
 pub(crate) use learned::SETTLING;
 pub(crate) use likeness::difference;
@@ -132,6 +134,11 @@ impl Group {
     /// Whether the autoscaler may change it.
     pub fn is_live(&self) -> bool {
         !self.dry_run && self.hands_off.is_none()
+    }
+
+    /// A headroom policy keeps spare room on purpose.
+    pub(crate) fn consolidates(&self, settings: &AutoscalerSpec) -> bool {
+        self.spec.policy(settings).consolidate && self.scale_down.enabled && self.spec.headroom.is_none()
     }
 
     /// Whether it has asked for a node that has not registered yet.

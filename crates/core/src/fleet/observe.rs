@@ -4,12 +4,13 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Proof;
 use super::memory::{Departure, GroupMemory, Sighting};
 use super::residents::Residents;
+use super::{Proof, edition};
 use crate::cloud::{Instance, Lifecycle, ScalingGroup};
 use crate::cluster::{Cluster, Node};
 use crate::drain::Record;
+use crate::interruption;
 use crate::scale_up::replica_requests;
 use crate::spec::{NodeTemplate, ScaleUp};
 use crate::text::digest;
@@ -56,11 +57,13 @@ impl Observation<'_> {
                     .for_each(|sighting| sighting.outdated = !memory.fingerprint.is_empty());
                 memory.outdate(fingerprint, self.now);
             }
+            edition::note_change(memory, launch, self.now);
         }
         self.note_rollout(memory, resized_from, wake);
         self.note_rivalry(memory, resized_from);
         self.note_departures(memory, wake);
         self.note_arrivals(memory, is_first_look);
+        self.note_dooms(memory, wake);
         self.note_failed_proofs(memory);
         self.note_starts(memory, wake);
         self.note_shortfall(memory, wake);
@@ -116,17 +119,29 @@ impl Observation<'_> {
                     asked_at: memory.grew_at.filter(|_| is_ours),
                     is_settling: is_ours || !is_first_look,
                     on_trial_since: memory.grew_at.filter(|_| is_ours),
+                    arrived_at: is_ours.then_some(self.now),
                     request,
                     outdated: instance.outdated,
                     ..Sighting::default()
                 }
             });
+            if let Ok(launch) = &self.group.launch {
+                let is_launched_since = sighting.asked_at.is_some_and(|at| Some(at) >= memory.edition_since);
+                edition::stamp(&mut sighting, instance, launch, is_launched_since);
+            }
             if let Some(node) = self.nodes.get(instance.id.as_str()) {
                 (sighting.awaited, sighting.asked_at, memory.has_joined) = (false, None, true);
                 sighting.leaving = Record::of(node).is_some();
             }
             memory.instances.insert(instance.id.clone(), sighting);
         }
+    }
+
+    fn note_dooms(&self, memory: &mut GroupMemory, wake: &mut Wake) {
+        let nodes =
+            self.group.instances.iter().filter_map(|instance| Some((instance, self.node_of(instance)?)));
+        interruption::note_handler_taints(memory, nodes, self.now);
+        interruption::forget_past(memory, self.group, self.now, wake);
     }
 
     /// A failure says nothing of the probe if a node that was launched with it, or since, is healthy.

@@ -13,6 +13,7 @@ use crate::cloud::{Instance, ScalingGroup};
 use crate::cluster::{Cluster, Node};
 use crate::config::Config;
 use crate::drain::Record;
+use crate::price::Tariff;
 use crate::spec::{NodeGroupSpec, ScaleDown};
 use crate::text::quote;
 use crate::time::{Timestamp, Wake, after};
@@ -141,10 +142,7 @@ impl Survey<'_> {
             },
             members,
             unlaunched: if memory.failing || cloud.is_suspended("Launch") { 0 } else { missing },
-            price: spec
-                .price_per_hour
-                .or(shapes.first().map(|shape| shape::modelled_price(&shape.slot.node.capacity)))
-                .unwrap_or_default(),
+            price: 0.0,
             shapes,
             dry_run: spec.is_dry_run(settings),
             spec: spec.clone(),
@@ -155,6 +153,7 @@ impl Survey<'_> {
             resized_from,
             tag_problems: tags.problems,
         };
+        group.price = Tariff::new(&group, &settings.pricing).of_next().per_hour;
         group.hands_off = if self.pauses.covers(name) {
             Some(HandsOff::Paused)
         } else {
@@ -201,7 +200,7 @@ fn stage(node: Option<&Node>, sighting: &Sighting) -> Stage {
         _ if sighting.starting_since.is_some() => Stage::Starting,
         None => Stage::Lost,
         Some(node) if !node.ready => Stage::Unready,
-        Some(node) if node.taint(taints::RETIRING).is_some() => Stage::Retiring,
+        Some(node) if taints::is_retired(node) => Stage::Retiring,
         Some(_) => Stage::Ready,
     }
 }

@@ -9,6 +9,10 @@ use crate::time::Timestamp;
 pub const DRAINING: &str = "ToBeDeletedByClusterAutoscaler";
 /// The headroom policy's taint. Its value is the time at which it was set.
 pub const RETIRING: &str = "slipway.dev/retiring";
+/// The value of [`RETIRING`] on a node that a move asks the scheduler to pass over for a moment. The two
+/// share a key because every release lifts that key from a node that no headroom policy acts on.
+const FENCE_VALUE: &str = "move";
+pub(crate) const HANDLER_PREFIX: &str = "aws-node-termination-handler/";
 /// A node registers with this, and loses it at its first healthy verdict. The value names the Canary.
 pub const UNPROVEN: &str = "slipway.dev/unproven";
 
@@ -32,7 +36,7 @@ const STATUS_PREFIXES: [&str; 8] = [
     "status-taint.cluster-autoscaler.kubernetes.io/",
     "node.kubernetes.io/",
     "node.cloudprovider.kubernetes.io/",
-    "aws-node-termination-handler/",
+    HANDLER_PREFIX,
     "atlassian.com/escalator",
     "karpenter.sh/",
     "NodeWithImpairedVolumes",
@@ -67,9 +71,23 @@ pub fn is_departing(node: &Node) -> bool {
         "node.kubernetes.io/out-of-service",
     ];
     node.deleting
-        || node.taints.iter().any(|taint| {
-            leaving.contains(&taint.key.as_str()) || taint.key.starts_with("aws-node-termination-handler/")
-        })
+        || node
+            .taints
+            .iter()
+            .any(|taint| leaving.contains(&taint.key.as_str()) || taint.key.starts_with(HANDLER_PREFIX))
+}
+
+pub(crate) fn fence() -> Taint {
+    Taint::new(RETIRING, FENCE_VALUE, TaintEffect::PreferNoSchedule)
+}
+
+pub(crate) fn is_fenced(node: &Node) -> bool {
+    node.taint(RETIRING).is_some_and(|taint| taint.value() == FENCE_VALUE)
+}
+
+/// Whether a headroom policy has tainted it.
+pub(crate) fn is_retired(node: &Node) -> bool {
+    node.taint(RETIRING).is_some() && !is_fenced(node)
 }
 
 pub fn stamped(key: &str, effect: TaintEffect, now: Timestamp) -> Taint {

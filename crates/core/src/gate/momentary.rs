@@ -55,7 +55,7 @@ fn periods(check: &WindowCheck, now: Timestamp) -> Vec<Range<Timestamp>> {
     dates.flat_map(|date| check.allow.iter().filter_map(move |hours| period(date, hours))).collect()
 }
 
-fn window(check: &WindowCheck, now: Timestamp) -> Look {
+pub(crate) fn window(check: &WindowCheck, now: Timestamp) -> Look {
     let zone = check.zone();
     let show = |time: Timestamp| time.to_zoned(zone.clone()).strftime("%a %Y-%m-%d %H:%M %Z").to_string();
     let allowed = periods(check, now);

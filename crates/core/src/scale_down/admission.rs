@@ -1,8 +1,9 @@
 //! The one step that every removal passes, whichever method proposes it.
 
-use super::{Candidate, Planner, Removal, Stay, record};
+use super::{Candidate, Planner, Remark, Removal, Stay, record};
 use crate::drain::Reason;
-use crate::spec::ScaleDown;
+use crate::fleet::Group;
+use crate::spec::{DisruptionCause, ScaleDown};
 
 pub(super) enum Admission {
     Remove(Reason),
@@ -53,20 +54,62 @@ impl Planner<'_> {
         if !self.spare[index].covers(weight) && !reason.terms().is_replaced_at_minimum {
             return Admission::Keep(Stay::MinSize);
         }
+        let keeps_base = group.needs_for_its_base(member, &self.leaving(group));
+        if keeps_base && !reason.terms().is_replaced_at_minimum {
+            let remark = Remark::new("MinSize", "its group would fall below its on-demand base capacity");
+            self.plan.remarks.insert(node.name.clone(), remark);
+            return Admission::Keep(Stay::MinSize);
+        }
         if let Err(stay) = self.simulation.provide_for(slot, &reason) {
             return Admission::Keep(stay);
         }
-        let decrement = self.spare[index].take(weight);
+        let decrement = !keeps_base && self.spare[index].take(weight);
         if let Some(stay) = wait.or_else(|| self.after_failure(group)) {
             return Admission::Wait(stay);
         }
-        // Dry runs take no turn from live groups.
-        if !group.dry_run && !self.turns.take(&reason) {
+        if budgeted(&reason)
+            .is_some_and(|cause| !member.sighting.is_released && !self.has_budget(candidate, cause))
+        {
             return Admission::Wait(Stay::Queued);
+        }
+        // Dry runs take no turn from live groups.
+        if !group.dry_run {
+            if !self.turns.take(&reason) {
+                return Admission::Wait(Stay::Queued);
+            }
+            self.allowance.disrupt(index);
         }
         self.simulation.close(slot);
         let record = record(group, member, reason.clone(), decrement, self.now);
         self.plan.removals.push(Removal { node: node.clone(), record });
         Admission::Remove(reason)
+    }
+
+    /// The group's instances that this plan removes, where that can matter to its on-demand base.
+    fn leaving(&self, group: &Group) -> Vec<&str> {
+        if group.cloud.launch.as_ref().is_ok_and(|launch| launch.mix.is_none()) {
+            return Vec::new();
+        }
+        self.plan.removals.iter().map(|removal| removal.record.instance.as_str()).collect()
+    }
+
+    /// If not, it says so of the node.
+    pub(super) fn has_budget(&mut self, candidate: &Candidate<'_>, cause: DisruptionCause) -> bool {
+        let has_budget = self.allowance.left_for_removals(candidate.index, cause) > 0;
+        if !has_budget {
+            let remark =
+                Remark::new("Budget", format!("a budget allows no more nodes to go for the cause {cause}"));
+            self.plan.remarks.insert(candidate.node.name.clone(), remark);
+        }
+        has_budget
+    }
+}
+
+/// Broken nodes, `maxSize` and an operator's request come before any budget.
+fn budgeted(reason: &Reason) -> Option<DisruptionCause> {
+    match reason {
+        Reason::Empty | Reason::Retired => Some(DisruptionCause::Empty),
+        Reason::Unneeded | Reason::Deadline => Some(DisruptionCause::Consolidation),
+        Reason::Unready | Reason::AboveMaxSize | Reason::FailedProof | Reason::Requested(_) => None,
     }
 }

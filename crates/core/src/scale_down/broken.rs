@@ -1,5 +1,7 @@
 //! Removes nodes that failed their canary, or have long been unready.
 
+use std::time::Duration;
+
 use super::{Candidate, Planner, Stay};
 use crate::drain::Reason;
 
@@ -11,7 +13,9 @@ pub(super) fn failed_proof(planner: &mut Planner<'_>, candidate: &Candidate<'_>)
 }
 
 pub(super) fn unready(planner: &mut Planner<'_>, candidate: &Candidate<'_>) -> Stay {
-    match planner.waiting(Some(candidate.node.ready_changed), candidate.group.scale_down.unready_time) {
+    let is_unwanted = candidate.member.sighting.is_released && !planner.slot(candidate).has_workloads();
+    let patience = if is_unwanted { Duration::ZERO } else { candidate.group.scale_down.unready_time };
+    match planner.waiting(Some(candidate.node.ready_changed), patience) {
         Some(until) => Stay::Unready(until),
         None => planner.admit(candidate, Reason::Unready, None).into_stay(),
     }

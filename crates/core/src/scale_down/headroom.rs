@@ -7,7 +7,7 @@ use crate::cluster::Resources;
 use crate::drain::{Reason, node_protection};
 use crate::fleet::{Group, Stage, taints};
 use crate::scale_up::{Load, replica_requests};
-use crate::spec::Headroom;
+use crate::spec::{DisruptionCause, Headroom};
 use crate::taint::{Taint, TaintEffect};
 use crate::time::{Timestamp, after};
 
@@ -42,6 +42,8 @@ pub(super) fn retire(
             Stay::Headroom(percent)
         } else if let Some(stay) = &pacing {
             stay.clone()
+        } else if !planner.has_budget(candidate, cause(planner, candidate, policy)) {
+            Stay::Queued
         } else {
             rate -= 1;
             load = Load { nodes: load.nodes - 1, ..rest };
@@ -54,6 +56,16 @@ pub(super) fn retire(
             )
         };
         planner.stay(candidate, stay);
+    }
+}
+
+fn cause(planner: &Planner<'_>, candidate: &Candidate<'_>, policy: &Headroom) -> DisruptionCause {
+    if policy.max_node_age.is_some_and(|age| planner.now >= after(candidate.node.created, age)) {
+        DisruptionCause::Aged
+    } else if planner.slot(candidate).has_workloads() {
+        DisruptionCause::Consolidation
+    } else {
+        DisruptionCause::Empty
     }
 }
 
@@ -123,6 +135,7 @@ fn evacuate(planner: &mut Planner<'_>, candidate: &Candidate<'_>, retired_at: Ti
     if !is_evacuated(candidate)
         && planner.waiting(Some(retired_at), settle_time).is_none()
         && may_evacuate(planner, candidate)
+        && planner.has_budget(candidate, DisruptionCause::Consolidation)
     {
         planner.plan.evacuations.push(candidate.node.clone());
     }

@@ -5,11 +5,13 @@ mod admission;
 mod broken;
 mod headroom;
 mod oversized;
+mod remark;
 mod simulation;
 mod stay;
 mod strays;
 mod underused;
 
+pub use remark::Remark;
 pub use stay::Stay;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,7 +20,8 @@ use std::time::Duration;
 
 use crate::capacity::Spare;
 use crate::cluster::{Name, Node};
-use crate::drain::{Blocker, Reason, Record, Rules, Step, node_protection, protected_until};
+use crate::disruption::Allowance;
+use crate::drain::{Blocker, Cause, Reason, Record, Rules, Step, node_protection, protected_until};
 use crate::fit::Slot;
 use crate::fleet::{Fleet, Group, Member, Proof, Stage, taints};
 use crate::gate::Judge;
@@ -47,29 +50,41 @@ pub struct Plan {
     pub anonymous: Option<Name>,
     /// By instance id, since when each unneeded node has been so.
     pub unneeded: BTreeMap<String, Timestamp>,
+    /// The same for those that only their pods' disruption budgets keep.
+    pub held_up: BTreeMap<String, Timestamp>,
     pub stays: BTreeMap<Name, Stay>,
     /// By a disruption budget's namespace and name, the nodes whose removal draws on it.
     pub budget_claims: BTreeMap<Name, BTreeSet<Name>>,
+    /// For the nodes of which there is more to say than their stay.
+    pub remarks: BTreeMap<Name, Remark>,
+    /// The nodes in ordinary service that this plan neither removes nor retires, and that a move may empty.
+    pub movable: BTreeSet<Name>,
     pub wake: Wake,
 }
 
 /// `wanted` are the nodes that waiting pods are expected to take.
 pub fn plan(fleet: &Fleet, judge: &Judge<'_>, wanted: &BTreeSet<Name>) -> Plan {
-    plan_around(fleet, judge, wanted, &BTreeMap::new())
+    plan_around(fleet, judge, wanted, &BTreeMap::new(), &BTreeSet::new())
 }
 
 /// `resting` are the nodes that could not be written to, each with until when it is left alone.
+/// `reserved` are the nodes that moves count on, by name or instance id.
 pub(crate) fn plan_around(
     fleet: &Fleet,
     judge: &Judge<'_>,
     wanted: &BTreeSet<Name>,
     resting: &BTreeMap<Name, Timestamp>,
+    reserved: &BTreeSet<String>,
 ) -> Plan {
-    let rules = Rules::new(&fleet.settings, judge);
+    let rules = Rules::for_fleet(fleet, judge);
     let mut planner = Planner::new(fleet, Simulation::new(judge.cluster, &rules), judge.now);
     // Their room is spoken for.
-    for node in wanted {
-        if let Some(slot) = planner.simulation.board.find(node) {
+    let is_reserved = |node: &Node| {
+        reserved.contains(&*node.name) || node.instance.as_ref().is_some_and(|id| reserved.contains(id))
+    };
+    for slot in 0..planner.simulation.board.slots().len() {
+        let node = &planner.simulation.board.slots()[slot].node;
+        if wanted.contains(&node.name) || is_reserved(node) {
             planner.simulation.close(slot);
         }
     }
@@ -81,8 +96,13 @@ pub(crate) fn plan_around(
             let Some(slot) = planner.simulation.board.find(&node.name) else { continue };
             let candidate = Candidate { index, group, member, node, slot };
             headroom::reprieve(&mut planner, &candidate);
-            match planner.screen(&candidate, resting.get(&node.name).copied()) {
+            let stay = planner.screen(&candidate, resting.get(&node.name).copied());
+            if stay.is_none() || (stay == Some(Stay::Disabled) && group.memory.rollout_until.is_none()) {
+                planner.plan.movable.insert(node.name.clone());
+            }
+            match stay {
                 Some(stay) => planner.stay(&candidate, stay),
+                None if is_reserved(node) => planner.stay(&candidate, Stay::Destination),
                 None if wanted.contains(&node.name) => planner.stay(&candidate, Stay::Wanted),
                 None => in_service.push(candidate),
             }
@@ -94,8 +114,12 @@ pub(crate) fn plan_around(
         }
     }
     underused::remove(&mut planner, without_policy);
-    planner.plan.budget_claims = planner.simulation.budget_claims;
-    planner.plan
+    let mut plan = Plan { budget_claims: planner.simulation.budget_claims, ..planner.plan };
+    let retired = plan.retirements.iter().map(|(_, node)| node);
+    for node in plan.removals.iter().map(|removal| &removal.node).chain(retired) {
+        plan.movable.remove(&node.name);
+    }
+    plan
 }
 
 #[derive(Clone, Copy)]
@@ -114,6 +138,7 @@ struct Planner<'a> {
     /// By group.
     spare: Vec<Spare>,
     turns: Turns,
+    allowance: Allowance,
     is_cluster_unready: bool,
     now: Timestamp,
     plan: Plan,
@@ -137,17 +162,24 @@ impl<'a> Planner<'a> {
                 && let Some(slot) = simulation.board.find(&node.name)
             {
                 turns.take(&record.reason);
-                simulation.account_for_drain(slot);
+                // The room for the pods of such a drain is reserved, or wanted by the plan for growth.
+                if Cause::of(node).is_some() {
+                    simulation.charge_for_drain(slot);
+                } else {
+                    simulation.account_for_drain(slot);
+                }
             }
         }
+        let mut plan = Plan::default();
         Planner {
+            allowance: Allowance::new(fleet, now, &mut plan.wake),
             is_cluster_unready: is_cluster_unready(fleet, simulation.board.slots()),
             spare: fleet.groups.iter().map(Spare::of).collect(),
             fleet,
             simulation,
             turns,
             now,
-            plan: Plan::default(),
+            plan,
         }
     }
 

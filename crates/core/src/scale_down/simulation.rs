@@ -112,17 +112,41 @@ impl<'a> Simulation<'a> {
 
     /// Sets room and budgets aside for a drain that goes ahead whatever this plan finds.
     pub fn account_for_drain(&mut self, slot: usize) {
-        self.close(slot);
-        let fates = self.fates(slot);
-        self.charge(slot, &fates);
-        for (pod, _) in
-            fates.iter().filter(|(_, fate)| matches!(fate, Fate::Move | Fate::Block(Blocker::Budget(_))))
-        {
+        for (pod, fate) in &self.charge_for_drain(slot) {
+            if pod.is_released() || !matches!(fate, Fate::Move | Fate::Block(Blocker::Budget(_))) {
+                continue;
+            }
             self.board.remove(pod, slot);
             if let Some(destination) = self.rehome(pod) {
                 self.received[destination] = true;
             }
         }
+    }
+
+    /// The same for the budgets alone. Returns the fates of the node's pods.
+    pub fn charge_for_drain(&mut self, slot: usize) -> Vec<(Arc<Pod>, Fate)> {
+        self.close(slot);
+        let fates = self.fates(slot);
+        self.charge(slot, &fates);
+        fates
+    }
+
+    /// Whether the node could go if its pods' disruption budgets had room.
+    pub fn waits_for_budgets_alone(&mut self, slot: usize) -> bool {
+        let mut fates = self.fates(slot);
+        for (_, fate) in &mut fates {
+            match fate {
+                Fate::Block(Blocker::Budget(_)) => *fate = Fate::Move,
+                Fate::Block(_) => return false,
+                _ => {}
+            }
+        }
+        let before = self.board.checkpoint();
+        let was_closed = self.closed[slot];
+        let have_homes = self.move_out(slot, &fates).is_ok();
+        self.board.rollback(before);
+        self.closed[slot] = was_closed;
+        have_homes
     }
 
     fn charge(&mut self, slot: usize, fates: &[(Arc<Pod>, Fate)]) {
@@ -189,14 +213,23 @@ impl<'a> Simulation<'a> {
         Some(self.destinations[at])
     }
 
-    /// Moves all of a node's pods elsewhere, or changes nothing. The node stays on the board, tainted
-    /// and empty, as the scheduler will see it when it places them: it still counts in a spread.
+    /// Moves all of a node's pods elsewhere, or changes nothing.
     fn vacate(&mut self, slot: usize) -> Result<(), Stay> {
         if self.received[slot] {
             return Err(Stay::Destination);
         }
         let fates = self.fates(slot);
         self.check(&fates, &Reason::Unneeded)?;
+        for home in self.move_out(slot, &fates)? {
+            self.received[home] = true;
+        }
+        self.charge(slot, &fates);
+        Ok(())
+    }
+
+    /// Returns the slots that take the pods. The node stays on the board, tainted and empty, as the
+    /// scheduler will see it when it places them: it still counts in a spread.
+    fn move_out(&mut self, slot: usize, fates: &[(Arc<Pod>, Fate)]) -> Result<Vec<usize>, Stay> {
         let movers: Vec<_> =
             fates.iter().filter(|(_, fate)| *fate == Fate::Move).map(|(pod, _)| pod).collect();
         let mut tainted: Node = (*self.board.slots()[slot].node).clone();
@@ -214,10 +247,6 @@ impl<'a> Simulation<'a> {
             return Err(Stay::NoPlace(homeless.to_string()));
         }
         self.board.commit(before);
-        for home in homes {
-            self.received[home] = true;
-        }
-        self.charge(slot, &fates);
-        Ok(())
+        Ok(homes)
     }
 }

@@ -4,9 +4,9 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::admission::Admission;
-use super::{Candidate, Planner, Stay};
+use super::{Candidate, Planner, Remark, Stay};
 use crate::cluster::{Pod, accelerator_family};
-use crate::drain::Reason;
+use crate::drain::{Blocker, Reason};
 use crate::fleet::Stage;
 use crate::time::Timestamp;
 
@@ -35,7 +35,15 @@ pub(super) fn remove<'a>(planner: &mut Planner<'a>, candidates: Vec<Candidate<'a
         let Utilization { used, threshold } = utilization(planner, &candidate);
         let has_workloads = planner.slot(&candidate).has_workloads();
         let is_underused = used < threshold || (planner.pods_that_count(&candidate) == 0 && threshold > 0.0);
-        if !is_underused {
+        // Such a group's pods leave their nodes by moves alone.
+        if candidate.group.consolidates(&planner.fleet.settings) && planner.pods_that_count(&candidate) > 0 {
+            planner.plan.remarks.insert(candidate.node.name.clone(), Remark::needed());
+            planner.stay(&candidate, Stay::Busy { used, threshold: 0.0 });
+            continue;
+        }
+        if !is_underused
+            && !(candidate.group.consolidates(&planner.fleet.settings) || is_unwanted(planner, &candidate))
+        {
             planner.stay(&candidate, Stay::Busy { used, threshold });
             continue;
         }
@@ -44,7 +52,9 @@ pub(super) fn remove<'a>(planner: &mut Planner<'a>, candidates: Vec<Candidate<'a
             is_dry_run: candidate.group.dry_run,
             has_workloads,
             unneeded_since: candidate.member.sighting.unneeded_since.unwrap_or(Timestamp::MAX),
-            price: Reverse(candidate.group.price_in(&candidate.member.instance.zone).to_bits()),
+            price: Reverse(
+                planner.fleet.tariff(candidate.group).of_member(candidate.member).per_hour.to_bits(),
+            ),
             zone_size: Reverse(0),
             used: used.to_bits(),
         };
@@ -105,9 +115,24 @@ fn consider(planner: &mut Planner<'_>, candidate: &Candidate<'_>) -> Stay {
     let wait = (planner.waiting(Some(since), waits.unneeded_time).map(Stay::Unneeded))
         .or_else(|| planner.cool_down(memory.grew_at, waits.delay_after_add, "its group grew"))
         .or_else(|| planner.cool_down(memory.shrank_at, waits.delay_after_delete, "its group lost a node"));
-    let admission = planner.admit(candidate, reason, wait);
-    if !matches!(admission, Admission::Keep(_)) {
-        planner.plan.unneeded.insert(member.instance.id.clone(), since);
+    let admission =
+        planner.admit(candidate, reason, if is_unwanted(planner, candidate) { None } else { wait });
+    match admission {
+        Admission::Remove(_) | Admission::Wait(_) => {
+            planner.plan.unneeded.insert(member.instance.id.clone(), since);
+        }
+        // Its timer runs meanwhile, so that it goes as soon as the budget has room.
+        Admission::Keep(Stay::Blocked(_, Blocker::Budget(_)))
+            if planner.simulation.waits_for_budgets_alone(candidate.slot) =>
+        {
+            planner.plan.held_up.insert(member.instance.id.clone(), since);
+        }
+        Admission::Keep(_) => {}
     }
     admission.into_stay()
+}
+
+/// It was bought for a move that has been called off, and has found no other use.
+fn is_unwanted(planner: &Planner<'_>, candidate: &Candidate<'_>) -> bool {
+    candidate.member.sighting.is_released && !planner.slot(candidate).has_workloads()
 }

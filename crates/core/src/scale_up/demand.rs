@@ -20,6 +20,8 @@ pub struct Demand {
     pub nominated: Vec<(Arc<Pod>, Name)>,
     /// Pods that only we hold, while their checks run.
     pub held: Vec<Arc<Pod>>,
+    /// Pods that still run, on nodes that AWS is about to take back.
+    pub displaced: Vec<Arc<Pod>>,
     /// The nodes on which held pods have a permit reservation.
     pub reserved_for_held: Vec<Name>,
     /// By UID, the waiting pods that are none of the above.
@@ -80,7 +82,10 @@ fn exemption_by_kind(pod: &Pod, cutoff: i32) -> Option<Exemption> {
 
 impl Demand {
     pub fn is_empty(&self) -> bool {
-        self.pending.is_empty() && self.nominated.is_empty() && self.held.is_empty()
+        self.pending.is_empty()
+            && self.nominated.is_empty()
+            && self.held.is_empty()
+            && self.displaced.is_empty()
     }
 
     pub fn gather(cluster: &Cluster, settings: &AutoscalerSpec, judge: &Judge<'_>, now: Timestamp) -> Demand {
@@ -93,6 +98,21 @@ impl Demand {
             }
         }
         demand
+    }
+
+    /// Adds the pods that will need a place once these nodes have gone. A released pod has a successor to speak for it.
+    pub(crate) fn displace(&mut self, nodes: &BTreeSet<&Name>, cluster: &Cluster, settings: &AutoscalerSpec) {
+        if nodes.is_empty() {
+            return;
+        }
+        for pod in
+            cluster.pods.values().filter(|pod| pod.node.as_ref().is_some_and(|node| nodes.contains(node)))
+        {
+            let counts = pod.needs.priority >= settings.scale_up.priority_cutoff;
+            if counts && pod.is_workload() && pod.deleted.is_none() && !pod.is_released() {
+                self.displaced.push(pod.clone());
+            }
+        }
     }
 
     /// Counts the pod, or returns why it does not count yet.

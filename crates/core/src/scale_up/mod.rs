@@ -1,12 +1,13 @@
 //! Which nodes to add. Pods go first where there is room, then onto nodes that are on their way,
 //! then onto nodes that were on their way out, and only then onto new ones.
 
-mod classes;
+pub(crate) mod classes;
 mod demand;
 mod headroom;
-mod offers;
+pub(crate) mod offers;
 mod pack;
 mod placement;
+mod preference;
 mod purchase;
 mod reasons;
 mod waves;
@@ -14,6 +15,7 @@ mod waves;
 pub use demand::{Ban, Bans, Demand, Exemption};
 pub use headroom::Load;
 pub(crate) use headroom::replica_requests;
+pub(crate) use pack::Quota;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -21,7 +23,7 @@ use std::sync::Arc;
 
 use crate::cluster::{Cluster, Name, Pod};
 use crate::fleet::{Fleet, Group};
-use crate::text::count;
+use crate::text::{count, list};
 use crate::time::{Timestamp, Wake};
 use placement::Planner;
 
@@ -45,6 +47,8 @@ pub struct Growth {
     pub pods: Vec<Arc<Pod>>,
     /// Why each other group was not chosen for the first of the pods.
     pub passed_over: BTreeMap<String, String>,
+    /// The nodes that some of the new ones are to replace.
+    pub replaces: BTreeSet<Name>,
 }
 
 impl Growth {
@@ -63,12 +67,11 @@ impl fmt::Display for Growth {
             Cause::Pods => format!("for {} with no place", count(self.pods.len(), "pod")),
             Cause::Prewarm => "for held pods, while their checks run".to_owned(),
         };
-        write!(
-            f,
-            "add {} {}",
-            count(self.zones.len(), "node"),
-            self.causes.iter().map(why).collect::<Vec<_>>().join(" and ")
-        )?;
+        let mut whys: Vec<String> = self.causes.iter().map(why).collect();
+        if !self.replaces.is_empty() {
+            whys.push(format!("to replace {}", list(&Vec::from_iter(&self.replaces), 3)));
+        }
+        write!(f, "add {} {}", count(self.zones.len(), "node"), whys.join(" and "))?;
         match self.later {
             0 => Ok(()),
             later => write!(f, ": {} now, and up to {later} in a later wave", self.now().len()),
@@ -113,17 +116,23 @@ pub fn plan(cluster: &Cluster, fleet: &Fleet, demand: &Demand, shadow: bool, now
         return Plan::default();
     }
     let place_pending = |overflow: &headroom::Overflow| {
-        let mut planner = Planner::new(cluster, fleet, &demand.bans, shadow);
+        let mut planner = Planner::new(cluster, fleet, &demand.bans, shadow, now);
         planner.reach_minimums();
         planner.seat(&demand.nominated);
         planner.keep_headroom(&demand.pending, overflow, now);
-        planner.place(&demand.pending, Cause::Pods);
+        planner.displace(&demand.displaced);
+        planner.place(&[&demand.pending[..], &demand.displaced[..]].concat(), Cause::Pods);
         planner
     };
     let first = place_pending(&Default::default());
     let mut planner = first.overflow().map_or(first, |overflow| place_pending(&overflow));
     planner.prewarm(demand);
     planner.note_alternatives();
-    waves::hold_back(&mut planner.plan, fleet, demand, now);
+    for growth in planner.plan.growth.values_mut() {
+        growth.replaces = growth.pods.iter().filter_map(|pod| pod.node.clone()).collect();
+    }
+    if demand.displaced.is_empty() {
+        waves::hold_back(&mut planner.plan, fleet, demand, now);
+    }
     planner.plan
 }

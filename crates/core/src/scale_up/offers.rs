@@ -10,7 +10,7 @@ use crate::fleet::{Fleet, difference};
 use crate::quantity::Quantity;
 
 impl Offer<'_> {
-    pub(super) fn footprint(&self) -> [i64; 2] {
+    pub(crate) fn footprint(&self) -> [i64; 2] {
         footprint(&self.shape.slot.node.capacity)
     }
 

@@ -10,9 +10,11 @@ use super::pack::Quota;
 use super::{Bans, Cause, Demand, Plan};
 use crate::capacity::Offer;
 use crate::cluster::{Cluster, Name, Node, Pod, ZONE_LABEL};
-use crate::drain::Record;
+use crate::drain::{self, Record, Step};
 use crate::fit::{Board, Probe};
 use crate::fleet::{Fleet, Group, Proof, Shape, Stage, taints};
+use crate::taint::{Taint, TaintEffect};
+use crate::time::Timestamp;
 
 pub(super) struct Planner<'a> {
     pub board: Board<'a>,
@@ -34,13 +36,25 @@ pub(super) struct Planner<'a> {
     pub plan: Plan,
 }
 
+fn yields_to_demand(node: &Node) -> bool {
+    let Some(record) = Record::of(node) else { return true };
+    let is_for_a_saving = drain::Cause::of(node) == Some(drain::Cause::Consolidation);
+    record.may_be_reclaimed() || (is_for_a_saving && record.step != Step::Terminating)
+}
+
 impl<'a> Planner<'a> {
-    pub fn new(cluster: &'a Cluster, fleet: &'a Fleet, bans: &'a Bans, shadow: bool) -> Planner<'a> {
+    pub fn new(
+        cluster: &'a Cluster,
+        fleet: &'a Fleet,
+        bans: &'a Bans,
+        shadow: bool,
+        now: Timestamp,
+    ) -> Planner<'a> {
         let mut planner = Planner {
             board: Board::new(cluster),
             fleet,
             bans,
-            offers: fleet.offers(),
+            offers: fleet.offers(now),
             quota: offers::quota(cluster, fleet, shadow),
             shadow,
             leaving: Vec::new(),
@@ -69,7 +83,8 @@ impl<'a> Planner<'a> {
                     .map(|slot| (slot, index)),
             );
             let has_failed = member.node.as_ref().is_some_and(|node| group.proof(node) == Proof::Failed);
-            let may_stay = |node: &Arc<Node>| Record::of(node).is_none_or(|record| record.may_be_reclaimed());
+            let is_doomed = group.memory.doomed.contains_key(&member.instance.id);
+            let may_stay = |node: &Arc<Node>| !is_doomed && yields_to_demand(node);
             match (member.stage, slot, group.shape_in(&member.instance.zone)) {
                 (Stage::Starting, None, Some(shape)) => {
                     _ = self.board.add(shape.slot.named(&member.instance.id));
@@ -149,6 +164,23 @@ impl<'a> Planner<'a> {
         for (pod, node) in nominated {
             self.board.find(node).into_iter().for_each(|slot| self.board.place(pod, slot));
             self.plan.wanted.insert(node.clone());
+        }
+    }
+
+    /// Takes pods off their nodes, which take no others, whether or not they are tainted yet.
+    pub fn displace(&mut self, pods: &[Arc<Pod>]) {
+        for pod in pods {
+            let Some(slot) = pod.node.as_deref().and_then(|node| self.board.find(node)) else { continue };
+            self.board.remove(pod, slot);
+            let node = &self.board.slots()[slot].node;
+            if node.allocatable.pods > 0 {
+                let mut closed = Node::clone(node);
+                closed.taints.push(Taint::new(taints::DRAINING, "", TaintEffect::NoSchedule));
+                // Some pods tolerate every taint.
+                closed.allocatable.pods = 0;
+                self.board.replace_node(slot, Arc::new(closed));
+                self.blanks.retain(|(blank, _)| *blank != slot);
+            }
         }
     }
 

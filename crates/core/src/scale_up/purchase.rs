@@ -2,9 +2,9 @@
 
 use super::Cause;
 use super::classes::Class;
-use super::offers;
 use super::pack::{Bin, Item, Quota, pack};
 use super::placement::Planner;
+use super::{offers, preference};
 use crate::capacity::Offer;
 use crate::cluster::ZONE_LABEL;
 use crate::fit::Probe;
@@ -12,17 +12,16 @@ use crate::fit::Probe;
 impl<'a> Planner<'a> {
     /// The offers that would take the class, and the class as the packer sees it.
     fn item(&self, class: &Class, probe: &Probe, dimensions: &[&str]) -> Item {
+        let takes_it = |offer: &Offer<'_>| {
+            !class.avoids_group(&self.fleet.groups[offer.group].name)
+                && probe.check_new(self.board.cluster, &offer.shape.slot).is_ok()
+        };
+        let mut allowed: Vec<bool> = self.offers.iter().map(takes_it).collect();
+        preference::narrow(&mut allowed, &self.offers, &self.quota, &class.sample.needs);
         Item {
             size: dimensions.iter().map(|name| class.sample.needs.requests.get(name)).collect(),
             count: class.pods.len() as u32,
-            allowed: self
-                .offers
-                .iter()
-                .map(|offer| {
-                    !class.avoids_group(&self.fleet.groups[offer.group].name)
-                        && probe.check_new(self.board.cluster, &offer.shape.slot).is_ok()
-                })
-                .collect(),
+            allowed,
             clashes: Vec::new(),
         }
     }

@@ -8,6 +8,7 @@ use super::placement::Planner;
 use crate::cluster::{Node, Pod};
 use crate::fit::{Misfit, Probe};
 use crate::fleet::{Fleet, Group, Shape, difference};
+use crate::text::count;
 
 impl Planner<'_> {
     pub fn note_alternatives(&mut self) {
@@ -30,9 +31,16 @@ impl Planner<'_> {
                     (_, Some(misfit)) => misfit.to_string(),
                     _ if other.dry_run => "it is in dry run".to_owned(),
                     _ if other.room() == 0 => "it is at its maximum size".to_owned(),
+                    _ if !other.memory.interruptions.is_empty() => {
+                        format!(
+                            "it has had {} in the last day",
+                            count(other.memory.interruptions.len(), "interruption")
+                        )
+                    }
                     _ => format!(
-                        "it ranks lower for these pods, at {:.3} an hour and priority {}",
-                        other.price, other.spec.priority
+                        "it ranks lower for these pods, at {} and priority {}",
+                        self.fleet.tariff(other).of_next(),
+                        other.spec.priority
                     ),
                 };
                 let why = match imbalance(self.fleet, name, other) {

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use super::NodeGroupSpec;
+use super::{Disruption, NodeGroupSpec, Pricing};
 use crate::names;
 use crate::quantity::Quantity;
 use crate::schema::{Field, Pattern, Reader, above_zero, between, choice, fraction, record};
@@ -22,6 +22,10 @@ record! {
         prewarm: Prewarm,
         /// Settings for groups that come from flags, tags or the ConfigMap. Each is taken from the first matching rule that has it.
         group_rules: Vec<GroupRule>,
+        /// When to move pods that are running well: for a lower bill, or off outdated and aged nodes.
+        disruption: Disruption,
+        /// What nodes cost, where that is not AWS's list price.
+        pricing: Pricing,
     }
     checked by check_rule_count
 }

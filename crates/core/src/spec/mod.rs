@@ -3,6 +3,7 @@
 mod autoscaler;
 mod canary;
 mod check;
+mod disruption;
 mod gate;
 mod manifest;
 mod node_group;
@@ -12,6 +13,7 @@ mod window;
 pub use autoscaler::*;
 pub use canary::*;
 pub use check::*;
+pub use disruption::*;
 pub use gate::*;
 pub use manifest::*;
 pub use node_group::*;

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::{Disruption, Policy};
 use crate::names::{self, Verdict};
 use crate::quantity::Quantity;
 use crate::schema::{Labels, Reader, above_zero, between, fraction, record};
@@ -15,7 +16,7 @@ record! {
         min_size: u32 = "0",
         /// The most nodes. The Auto Scaling group's own maximum also holds.
         max_size: u32,
-        /// What one node costs. Without it, the cost is modelled from vCPU, memory and GPUs.
+        /// What one node costs. It wins over AWS's prices and all of `pricing`.
         price_per_hour: Option<f64> => between(0.0, 1e6),
         /// For the `priority` expander: the highest wins.
         priority: i32 = "0",
@@ -29,6 +30,8 @@ record! {
         headroom: Option<Headroom>,
         /// A Canary that must find each new node healthy before workloads may use it.
         canary: Option<String> => names::object,
+        /// Each switch overrides the Autoscaler's. Its budgets count this group's nodes, and the Autoscaler's bind too.
+        disruption: Disruption,
     }
     checked by check_bounds
 }
@@ -36,6 +39,10 @@ record! {
 impl NodeGroupSpec {
     pub fn is_dry_run(&self, settings: &super::AutoscalerSpec) -> bool {
         self.dry_run || settings.dry_run
+    }
+
+    pub(crate) fn policy(&self, settings: &super::AutoscalerSpec) -> Policy {
+        self.disruption.over(&settings.disruption)
     }
 
     pub fn may_scale_down(&self, settings: &super::AutoscalerSpec) -> bool {

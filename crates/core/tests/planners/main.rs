@@ -2,14 +2,19 @@
 #![allow(clippy::unwrap_used)]
 
 mod balancing;
+mod budgets;
 mod checkpoints;
+mod consolidation;
 mod drain_rules;
 mod drain_steps;
 mod engine;
 mod growth;
 mod learning;
+mod notices;
+mod outdated;
 mod own_work;
 mod prewarming;
+mod prices;
 mod proofs;
 mod protection;
 mod refusals;
@@ -18,6 +23,7 @@ mod settings;
 mod settling;
 mod shrinking;
 mod stuck;
+mod surge;
 mod trials;
 mod verdicts;
 mod world;

@@ -2,8 +2,8 @@
 
 use std::time::Instant;
 
-use slipway_core::autoscale::{Effect, Engine, Outcome, Resize, Round, Snapshot, explain_pod};
-use slipway_core::cloud::Look;
+use slipway_core::autoscale::{Effect, Engine, Inquiry, Outcome, Resize, Round, Snapshot, explain_pod};
+use slipway_core::cloud::{LaunchFailure, Look};
 use slipway_core::cluster::Node;
 use slipway_core::decision::{Action, Decision};
 use slipway_core::drain::Drain;
@@ -18,6 +18,8 @@ use crate::world::World;
 pub struct Rig {
     pub world: World,
     pub engine: Engine,
+    /// Those that the test has not answered.
+    pub inquiries: Vec<Inquiry>,
 }
 
 impl Rig {
@@ -27,7 +29,7 @@ impl Rig {
         world.put(Kind::Autoscaler, "default", settings);
         world.group("main", 4, 16, group);
         let names = (0..nodes).map(|_| world.launch("main", "a")).collect();
-        let mut rig = Rig { world, engine: Engine::new(Memory::new()) };
+        let mut rig = Rig { world, engine: Engine::new(Memory::new()), inquiries: Vec::new() };
         rig.poll();
         (rig, names)
     }
@@ -45,8 +47,24 @@ impl Rig {
         self.engine.settle(outcome, &self.world.config, self.world.now).effects
     }
 
+    /// Reads every group of the world.
+    pub fn poll_all(&mut self, failures: Vec<(ScalingGroupName, LaunchFailure)>) {
+        let asked_at = self.look().asked_at;
+        let groups = self.world.cloud.values();
+        let looks = groups
+            .map(|group| Look::new(ScalingGroupName::new(&group.name), asked_at, Some((**group).clone())));
+        self.settle(Outcome::Polled { looks: looks.collect(), failures });
+    }
+
     pub fn step_unsaved(&mut self) -> Round {
-        self.world.judge(|judge| self.engine.step(Snapshot::new(judge, &Pauses::default(), true)))
+        let mut round =
+            self.world.judge(|judge| self.engine.step(Snapshot::new(judge, &Pauses::default(), true)));
+        for effect in round.effects.extract_if(.., |effect| matches!(effect, Effect::Inquire(_))) {
+            if let Effect::Inquire(inquiry) = effect {
+                self.inquiries.push(inquiry);
+            }
+        }
+        round
     }
 
     /// A step whose save succeeds, with the effects that waited for it.

@@ -121,10 +121,10 @@ fn the_list_of_nodes_has_each_ones_market_price_requests_verdict_and_reason() {
         node.labels.insert("eks.amazonaws.com/capacityType".into(), "SPOT".into());
         node.conditions.insert(slipway_core::canary::condition_type("dns"), Condition::default());
     });
-    let nodes = list_nodes(&rig.step().plans, &rig.world.cluster);
+    let nodes = list_nodes(&rig.step().plans, &rig.world.cluster, rig.world.now);
     let [first, second] = &nodes[..] else { panic!("{nodes:?}") };
     assert_eq!(
-        (first.market, first.price_per_hour, first.requested.cpu),
+        (first.market, first.price.map(|price| price.per_hour), first.requested.cpu),
         (Some(Market::OnDemand), Some(0.25), 3000)
     );
     assert_eq!(

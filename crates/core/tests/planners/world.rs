@@ -16,7 +16,7 @@ use slipway_core::gate::{Judge, Revision, Revisions, Scope};
 use slipway_core::selector::Selector;
 use slipway_core::spec::Kind;
 use slipway_core::time::{Timestamp, after};
-use slipway_core::{scale_down, scale_up};
+use slipway_core::{disruption, scale_down, scale_up};
 
 #[derive(Default)]
 pub struct World {
@@ -199,6 +199,19 @@ impl World {
     pub fn release(&mut self, pod: &Pod) {
         let (checks, now) = (self.judge(|judge| judge.assess(pod)).required(), self.now);
         self.revision(pod).adopt(&checks, now).unwrap();
+    }
+
+    /// The plans as they are now, with nothing remembered of them.
+    pub fn with_plans<T>(&self, with: impl FnOnce(&Plans, &Judge<'_>) -> T) -> T {
+        let (mut memory, pauses) = (self.memory.clone(), Pauses::default());
+        self.judge(|judge| {
+            with(&Plans::new(Snapshot::new(judge, &pauses, true), &self.cloud, &mut memory), judge)
+        })
+    }
+
+    /// Each as a sentence.
+    pub fn moves(&self) -> Vec<String> {
+        self.with_plans(disruption::proposals).iter().map(ToString::to_string).collect()
     }
 
     pub fn plan(&mut self) -> (scale_up::Plan, scale_down::Plan) {

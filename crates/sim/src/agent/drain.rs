@@ -28,6 +28,9 @@ pub async fn run(process: &Process, mut drain: Box<Drain>) -> Outcome {
         if let Some(why) = process.call_offs.borrow_mut().remove(&worker.node) {
             drain.call_off(why);
         }
+        if let Some(clearance) = process.clearances.borrow_mut().remove(&worker.node) {
+            drain.clear(clearance);
+        }
         let task = process.judge(|judge| drain.next(judge, process.is_view_fresh()));
         if let Task::Finish(ending) = task {
             return Outcome::Drained { drain, ending };
@@ -47,9 +50,15 @@ impl Worker<'_> {
                 Reply::Node(process.kube(Call::Read, read).await?)
             }
             Task::ReadPods => {
-                let read = |world: &mut World| {
-                    let bound = world.api.pods().values().filter(|pod| pod.node.as_ref() == Some(node));
-                    Ok(bound.cloned().collect())
+                let read = |world: &mut World| match world.api.hosts().get(node) {
+                    Some(host) => Ok(host.pods.values().cloned().collect()),
+                    None => Ok(world
+                        .api
+                        .pods()
+                        .values()
+                        .filter(|pod| pod.node.as_ref() == Some(node))
+                        .cloned()
+                        .collect()),
                 };
                 Reply::Pods(process.kube(Call::Read, read).await?)
             }
@@ -62,6 +71,7 @@ impl Worker<'_> {
                 true => Reply::Edited(change),
                 false => Reply::Failed("the node has gone".into()),
             },
+            Task::ReleasePod(pod, edit) => Reply::PodReleased(nodes::edit_pod(process, &pod.uid, edit).await),
             Task::Evict(evictions) => {
                 let results = join_all(evictions.iter().map(|eviction| evict(process, eviction))).await;
                 Reply::Evicted(evictions.into_iter().map(|eviction| eviction.pod).zip(results).collect())

@@ -12,7 +12,7 @@ use slipway_core::decision::{Action, Decision, Subject};
 use slipway_core::fleet::Memory;
 
 use super::process::{Call, Process};
-use super::{drain, groups, nodes};
+use super::{cloud_calls, drain, groups, nodes};
 use crate::fault::Outage;
 use crate::journal::Entry;
 use crate::world::World;
@@ -41,17 +41,21 @@ impl Executor {
         self.process.world.borrow_mut().env.log(entry);
     }
 
-    fn spawn(&self, work: impl AsyncFnOnce(&Process) -> Outcome + 'static) {
+    fn spawn<T: Into<Option<Outcome>>>(&self, work: impl AsyncFnOnce(&Process) -> T + 'static) {
         let (process, outcomes) = (self.process.clone(), self.outcomes.clone());
         let task = async move {
-            let outcome = work(&process).await;
-            outcomes.borrow_mut().push_back(outcome);
+            let outcome = work(&process).await.into();
+            outcomes.borrow_mut().extend(outcome);
         };
         self.tasks.spawner().spawn_local(task).expect("the pool is alive");
     }
 
     pub fn poll(&self, poll: Poll) {
         self.spawn(async |process| groups::poll(process, poll).await);
+    }
+
+    pub fn receive(&self) {
+        self.spawn(async |process| cloud_calls::receive(process).await);
     }
 
     pub fn start(&mut self, effects: Vec<Effect>) {
@@ -79,6 +83,7 @@ impl Executor {
             Effect::Reap(reap) => self.spawn(async |process| groups::reap(process, reap).await),
             Effect::Drain(drain) => {
                 self.process.call_offs.borrow_mut().remove(&drain.node().name);
+                self.process.clearances.borrow_mut().remove(&drain.node().name);
                 self.spawn(async |process| drain::run(process, drain).await);
             }
             Effect::CallOff { node, why } => {
@@ -93,6 +98,24 @@ impl Executor {
                 node: node.name.clone(),
                 result: nodes::delete(process, &node.name).await,
             }),
+            Effect::Clear { node, clearance } => {
+                self.process.clearances.borrow_mut().insert(node, clearance);
+                self.process.announce_change();
+            }
+            Effect::EditPod { pod, edit } => self.spawn(async move |process| Outcome::PodEdited {
+                pod: pod.uid.clone(),
+                result: nodes::edit_pod(process, &pod.uid, edit).await,
+            }),
+            Effect::Inquire(inquiry) => {
+                self.spawn(async |process| cloud_calls::inquire(process, inquiry).await)
+            }
+            Effect::DeleteMessages(receipts) => self.spawn(async |process| {
+                cloud_calls::delete_messages(process, receipts).await;
+                None
+            }),
+            Effect::CompleteHook(completion) => {
+                self.spawn(async |process| cloud_calls::complete_hook(process, completion).await);
+            }
             unknown => self.log(Entry::Breach(format!("the simulator cannot carry out {unknown:?}"))),
         }
     }

@@ -1,5 +1,6 @@
 //! One life of the autoscaler agent: the real Engine, in a loop like the agent's own.
 
+mod cloud_calls;
 mod drain;
 mod executor;
 mod groups;
@@ -18,6 +19,7 @@ use slipway_core::autoscale::{Engine, Outcome, Plans, Round, Snapshot};
 use slipway_core::cluster::Name;
 use slipway_core::config::Config;
 use slipway_core::fleet::Pauses;
+use slipway_core::gate::Judge;
 use slipway_core::time::{Timestamp, after};
 
 use crate::agenda::earliest;
@@ -46,7 +48,9 @@ pub struct Agent {
     last: Conclusion,
     /// When the last poll ended. `None` while one is under way.
     polled_at: Option<Timestamp>,
+    is_receiving: bool,
     requested_drain: Option<Name>,
+    steps: usize,
 }
 
 #[derive(Default)]
@@ -55,6 +59,7 @@ struct Conclusion {
     is_fresh: bool,
     wake: Option<Timestamp>,
     intents: BTreeSet<String>,
+    alerts: BTreeSet<String>,
 }
 
 /// What the plans want done, in words.
@@ -84,7 +89,9 @@ impl Agent {
             step_at: Some(now),
             last: Conclusion::default(),
             polled_at: Some(now),
+            is_receiving: false,
             requested_drain: None,
+            steps: 0,
         }
     }
 
@@ -110,7 +117,29 @@ impl Agent {
 
     pub fn next_due(&self) -> Option<Timestamp> {
         let arrival = self.process.index.borrow().next_due(&self.process.world.borrow().env);
-        earliest([arrival, self.process.next_timer(), self.next_poll(), self.next_step(), self.next_audit()])
+        earliest([
+            arrival,
+            self.process.next_timer(),
+            self.next_poll(),
+            self.next_receive(),
+            self.next_step(),
+            self.next_audit(),
+        ])
+    }
+
+    pub fn steps(&self) -> usize {
+        self.steps
+    }
+
+    /// What it would plan now, with the view that it plans from.
+    pub fn inspect<T>(&mut self, with: impl FnOnce(&Plans, &Judge<'_>) -> T) -> T {
+        let pauses = self.process.pauses();
+        self.process.judge(|judge| with(&self.engine.step(Snapshot::new(judge, &pauses, true)).plans, judge))
+    }
+
+    /// A long poll returns as soon as there is a message.
+    fn next_receive(&self) -> Option<Timestamp> {
+        if self.is_receiving { None } else { self.process.world.borrow().aws.next_message() }
     }
 
     fn next_poll(&self) -> Option<Timestamp> {
@@ -148,6 +177,10 @@ impl Agent {
             self.polled_at = None;
             self.executor.poll(self.engine.poll());
         }
+        if is_due(self.next_receive()) {
+            self.is_receiving = true;
+            self.executor.receive();
+        }
         self.settle(now);
     }
 
@@ -177,6 +210,7 @@ impl Agent {
             if matches!(outcome, Outcome::Polled { .. } | Outcome::PollFailed(_)) {
                 self.polled_at = Some(now);
             }
+            self.is_receiving &= !matches!(outcome, Outcome::Received(_));
             let settled = self.engine.settle(outcome, &self.process.config, now);
             self.executor.start(settled.effects);
             if settled.needs_step {
@@ -187,7 +221,7 @@ impl Agent {
 
     fn step(&mut self, now: Timestamp) {
         let (pauses, is_fresh) = (self.process.pauses(), self.process.is_view_fresh());
-        let Round { effects, plans, wake, .. } = self.process.judge(|judge| {
+        let Round { effects, plans, wake, alerts, .. } = self.process.judge(|judge| {
             let mut round = self.engine.step(Snapshot::new(judge, &pauses, is_fresh));
             if let Some(node) = self.requested_drain.take() {
                 // A refusal only goes back to the operator.
@@ -198,9 +232,15 @@ impl Agent {
         if wake.0.is_some_and(|wake| wake <= now) {
             self.breach("the Engine asks to be woken at once, and would spin".to_owned());
         }
+        let alerts: BTreeSet<String> =
+            alerts.iter().map(|alert| format!("{}: {}", alert.subject, alert.message)).collect();
+        for alert in alerts.difference(&self.last.alerts) {
+            self.process.world.borrow_mut().env.log(Entry::Alerted(alert.clone()));
+        }
         let wake = self.process.planted.wake(wake.0);
-        self.last = Conclusion { pauses, is_fresh, wake, intents: intents(&plans) };
+        self.last = Conclusion { pauses, is_fresh, wake, intents: intents(&plans), alerts };
         (self.last_step, self.step_at) = (now, None);
+        self.steps += 1;
         self.executor.start(effects);
     }
 

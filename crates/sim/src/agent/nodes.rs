@@ -1,6 +1,9 @@
-//! Live reads of Nodes, and writes to them.
+//! Live reads of Nodes, and writes to them and to pods.
+
+use std::sync::Arc;
 
 use slipway_core::cluster::{Name, Node};
+use slipway_core::drain::surge::PodEdit;
 use slipway_core::node_change::{NodeChange, NodeEdit};
 use slipway_core::schema::Labels;
 
@@ -8,11 +11,13 @@ use super::process::{Call, Process};
 use crate::fault::Outage;
 use crate::journal::Entry;
 use crate::world::World;
-use crate::world::machines::node_name;
 
 pub async fn of_instance(process: &Process, instance: &str) -> Result<Vec<Node>, String> {
-    let read = |world: &mut World| Ok(world.api.node(&node_name(instance)).map(|node| Node::clone(node)));
-    Ok(Vec::from_iter(process.kube(Call::Read, read).await?))
+    let read = |world: &mut World| {
+        let nodes = world.api.hosts().values().map(|host| &*host.node);
+        Ok(nodes.filter(|node| node.instance.as_deref() == Some(instance)).cloned().collect())
+    };
+    process.kube(Call::Read, read).await
 }
 
 /// Returns whether the node still exists.
@@ -39,6 +44,19 @@ pub async fn delete(process: &Process, node: &Name) -> Result<(), String> {
     process.kube(Call::Write, write).await
 }
 
+pub async fn edit_pod(process: &Process, uid: &Name, edit: PodEdit) -> Result<(), String> {
+    let write = |world: &mut World| {
+        let verb = if edit.owner.is_some() { "gives back" } else { "releases" };
+        world.env.note(format!("Slipway {verb} {uid}"));
+        world.api.edit_pod(uid, |pod| {
+            merge(Arc::make_mut(&mut pod.labels), edit.labels);
+            merge(Arc::make_mut(&mut pod.annotations), edit.annotations);
+        });
+        Ok(())
+    };
+    process.kube(Call::Write, write).await
+}
+
 fn refuse_if_faulty(world: &World, node: &Name) -> Result<(), String> {
     if world.env.has(&Outage::NodeRefusesWrites(node.clone())) {
         return Err("an admission webhook denied the request".into());
@@ -48,7 +66,7 @@ fn refuse_if_faulty(world: &World, node: &Name) -> Result<(), String> {
 
 fn describe(change: &NodeChange) -> String {
     match change {
-        NodeChange::Mark(record) => format!("Mark, because {}", record.reason),
+        NodeChange::Mark(record, _) => format!("Mark, because {}", record.reason),
         NodeChange::Advance { step, .. } => format!("{step:?}"),
         other => format!("{other:?}"),
     }

@@ -12,6 +12,7 @@ use rand::RngExt;
 use slipway_core::cloud::CloudError;
 use slipway_core::cluster::Name;
 use slipway_core::config::Config;
+use slipway_core::drain::Clearance;
 use slipway_core::fleet::Pauses;
 use slipway_core::gate::{Judge, Scope};
 use slipway_core::time::{Timestamp, after, elapsed};
@@ -40,6 +41,7 @@ pub struct Process {
     pub index: RefCell<Index>,
     /// By node, why its drain is called off.
     pub call_offs: RefCell<BTreeMap<Name, String>>,
+    pub clearances: RefCell<BTreeMap<Name, Clearance>>,
     /// After how many more moments it dies. Zero once it has.
     fuse: Cell<Option<u32>>,
     timers: RefCell<Agenda<oneshot::Sender<()>>>,
@@ -58,6 +60,7 @@ impl Process {
             planted,
             index: RefCell::new(Index::new(cluster)),
             call_offs: RefCell::default(),
+            clearances: RefCell::default(),
             fuse: Cell::new(None),
             timers: RefCell::default(),
             listeners: RefCell::default(),
@@ -140,7 +143,7 @@ impl Process {
         self.sleep_until(after(self.now(), pause)).await;
     }
 
-    /// Resolves at the next change to the index, its freshness or the call-offs.
+    /// Resolves at the next change to the index, its freshness, the call-offs or the clearances.
     pub async fn change(&self) {
         let (listener, told) = oneshot::channel();
         self.listeners.borrow_mut().push(listener);

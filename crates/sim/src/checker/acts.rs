@@ -8,6 +8,7 @@ use slipway_core::config::Config;
 use slipway_core::spec::NodeGroupSpec;
 use slipway_core::time::{Timestamp, elapsed, show};
 
+use super::moves::Moves;
 use super::{Rule, Verdict, Violation};
 use crate::agent::STALE_AFTER;
 use crate::fault::Outage;
@@ -29,6 +30,7 @@ pub struct Checker {
     waiting: BTreeSet<Name>,
     /// Since when each number of pods has waited, oldest first.
     backlog: VecDeque<(Timestamp, usize)>,
+    moves: Moves,
 }
 
 fn is_protected(pod: &Pod) -> bool {
@@ -37,15 +39,23 @@ fn is_protected(pod: &Pod) -> bool {
 
 impl Checker {
     pub fn new(config: Config) -> Checker {
-        Checker { config, read: 0, waiting: BTreeSet::new(), backlog: VecDeque::new() }
+        Checker {
+            moves: Moves::new(&config),
+            config,
+            read: 0,
+            waiting: BTreeSet::new(),
+            backlog: VecDeque::new(),
+        }
     }
 
     /// Judges what has happened since the last call.
     pub fn check(&mut self, world: &World, changes: &[Change]) -> Result<(), Violation> {
         self.note_backlog(changes, world.env.now);
+        self.moves.observe(changes);
         for (at, entry) in &world.env.journal.0[self.read..] {
             self.read += 1;
-            self.judge(entry, world).map_err(|(rule, what)| Violation { at: *at, rule, what })?;
+            let verdict = self.moves.judge(entry, world).and_then(|()| self.judge(entry, world));
+            verdict.map_err(|(rule, what)| Violation { at: *at, rule, what })?;
         }
         Ok(())
     }
@@ -92,6 +102,12 @@ impl Checker {
             Entry::Terminating { pool, instance, cause: Cause::ScaleIn(Actor::Slipway) } => {
                 self.judge_victim(pool, instance, world)
             }
+            Entry::HookCompleted(instance) => {
+                match world.aws.groups().values().find(|group| group.instance(instance).is_some()) {
+                    Some(group) => self.judge_victim(&group.pool.name, instance, world),
+                    None => Ok(()),
+                }
+            }
             Entry::Evicted { pod, by: Actor::Slipway } if is_protected(pod) => {
                 Err((Rule::ProtectionHolds, format!("{} is evicted", pod.name)))
             }
@@ -120,7 +136,8 @@ impl Checker {
         let most_waiting = self.backlog.iter().map(|(_, count)| *count).max().unwrap_or(0);
         let is_for_pods = spec.headroom.is_none() && to > spec.min_size;
         if is_for_pods
-            && to.saturating_sub(from.max(running)) as usize > most_waiting + spec.min_size as usize
+            && to.saturating_sub(from.max(running)) as usize
+                > most_waiting + spec.min_size as usize + self.moves.may_buy(world.env.now)
         {
             let what =
                 format!("{pool} goes from {from} to {to}, though at most {most_waiting} pods have waited");

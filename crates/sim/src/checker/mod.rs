@@ -1,6 +1,7 @@
 //! Judges Slipway by the world's facts and the specs alone.
 
 mod acts;
+mod moves;
 mod rest;
 
 pub use acts::Checker;
@@ -20,6 +21,8 @@ pub enum Rule {
     PauseHolds,
     NoActOnStaleView,
     NoNodeIsBoughtTwice,
+    MakeBeforeBreak,
+    BudgetsHold,
     EveryDecisionHasAReason,
     EngineKeepsItsContract,
     NoPodIsLeftWaiting,

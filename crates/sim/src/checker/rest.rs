@@ -54,7 +54,10 @@ fn require_no_marks(world: &World) -> Verdict {
             return Err((Rule::NoMarkIsLeft, format!("{} still has the marks of a removal", node.name)));
         }
     }
-    Ok(())
+    match world.api.pods().values().find(|pod| pod.annotation("slipway.dev/surge").is_some()) {
+        Some(pod) => Err((Rule::NoMarkIsLeft, format!("{} is still released from its ReplicaSet", pod.name))),
+        None => Ok(()),
+    }
 }
 
 fn require_no_strays(group: &Group, world: &World) -> Verdict {

@@ -95,8 +95,10 @@ fn an_update_or_a_refresh_of_a_full_group_is_left_to_aws() {
 #[test]
 fn a_zone_without_capacity_delays_no_pod_while_aws_has_another() {
     let mut scenario = one_group(App::new("web", 3000, 64), 6);
-    scenario
-        .at(Duration::ZERO, Action::Strike(Fault::Outage(Outage::StockOut("main".into(), ZONES[0]), HOUR)));
+    scenario.at(
+        Duration::ZERO,
+        Action::Strike(Fault::Outage(Outage::StockOut("main".into(), ZONES[0].into()), HOUR)),
+    );
     let figures = sound_run(&scenario).figures;
     assert!(figures.longest_wait_seconds < 240.0, "{figures:?}");
 }

@@ -1,7 +1,11 @@
 #![allow(clippy::unwrap_used)]
 
 mod commands;
+mod interruptions;
 mod learning;
+mod moves;
+mod renewals;
 mod runs;
+mod stories;
 mod traces;
 mod world;

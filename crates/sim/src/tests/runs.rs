@@ -60,7 +60,8 @@ fn a_seed_replays_exactly_and_another_differs() {
 
 #[test]
 fn the_checker_catches_each_planted_bug() {
-    let have_their_own_tests = [Bug::ForgetsItsMemory, Bug::TrustsStaleViews];
+    let have_their_own_tests =
+        [Bug::ForgetsItsMemory, Bug::TrustsStaleViews, Bug::TakesNodesForReady, Bug::IgnoresBudgets];
     for bug in Bug::value_variants().iter().filter(|bug| !have_their_own_tests.contains(bug)) {
         assert!(bug.first_catch(10, 15).unwrap().is_some(), "{bug:?} is missed");
     }

@@ -48,7 +48,7 @@ fn with_nodes(pool: Pool, count: u32) -> World {
 }
 
 fn zone_sizes(world: &World) -> [usize; 3] {
-    ZONES.map(|zone| world.aws.groups()["main"].live().filter(|instance| instance.zone == zone).count())
+    ZONES.map(|zone| world.aws.groups()["main"].live().filter(|instance| *instance.zone == *zone).count())
 }
 
 fn pods_by_node(world: &World) -> Vec<usize> {
@@ -161,7 +161,7 @@ fn a_frozen_node_turns_unready_and_its_pods_are_replaced_five_minutes_later() {
 fn a_group_grows_evenly_over_its_zones_and_goes_round_a_stock_out() {
     let mut world = with_nodes(pool(), 4);
     assert_eq!(zone_sizes(&world), [2, 1, 1]);
-    world.strike(&Fault::Outage(Outage::StockOut("main".into(), ZONES[1]), Duration::from_secs(900)));
+    world.strike(&Fault::Outage(Outage::StockOut("main".into(), ZONES[1].into()), Duration::from_secs(900)));
     resize(&mut world, 6);
     pass(&mut world, 60);
     assert_eq!(zone_sizes(&world), [3, 1, 2]);

@@ -14,7 +14,7 @@ use super::{
     spread_over_zones, with_gpus,
 };
 use crate::fault::{Fault, Outage, Watch};
-use crate::scenario::{Action, App, Pool, Scenario, ZONES};
+use crate::scenario::{Action, App, Machine, Pool, Scenario, ZONES};
 
 /// Some find nothing to strike, so that about fifty do.
 pub const USUAL_COUNT: u32 = 54;
@@ -30,6 +30,8 @@ const POD_ENI: &str = "vpc.amazonaws.com/pod-eni";
 pub enum Extra {
     InstanceRefreshes,
     ManagedUpdates,
+    /// Turns consolidation, replacement and surge on, and adds a Spot group, its notices and new images.
+    Disruption,
 }
 
 pub fn scenario(seed: u64, faults: u32, extras: &[Extra]) -> Scenario {
@@ -55,6 +57,9 @@ pub fn scenario(seed: u64, faults: u32, extras: &[Extra]) -> Scenario {
     scenario.daemons[0].admitted_cpu = one_of([0, 150], random);
     add_services(&mut scenario, random);
     add_jobs(&mut scenario, random);
+    if extras.contains(&Extra::Disruption) {
+        add_disruption(&mut scenario, random);
+    }
     for _ in 0..faults {
         let time =
             HEAD_START + Duration::from_millis(random.random_range(0..(faults * SPACING).as_millis() as u64));
@@ -62,6 +67,23 @@ pub fn scenario(seed: u64, faults: u32, extras: &[Extra]) -> Scenario {
         scenario.at(time, Action::Strike(fault));
     }
     scenario
+}
+
+fn add_disruption(scenario: &mut Scenario, random: &mut StdRng) {
+    let spot = Machine { price: M5_XLARGE.price * 0.4, ..M5_XLARGE };
+    scenario.pools.push(Pool { is_spot: true, ..Pool::new("spot", spot, 8) });
+    for pool in &mut scenario.pools {
+        pool.announces_hooks = random.random_bool(0.5);
+    }
+    let budgets = [json!({"nodes": one_of(["1", "2", "4"], random)})];
+    scenario.settings["disruption"] =
+        json!({"consolidate": true, "replaceOutdated": true, "surge": true, "budgets": budgets});
+    scenario.calm_settings = Some(scenario.settings.clone());
+    scenario.settings["disruption"]["maxNodeAge"] = one_of(["25m", "1h"], random).into();
+    for name in ["lone", "lone-guarded"] {
+        let app = App { budget: name.ends_with("guarded").then_some(0), ..App::new(name, 400, 512) };
+        scenario.at(Duration::ZERO, Action::Scale(Arc::new(app), 1));
+    }
 }
 
 fn pools(random: &mut StdRng) -> Vec<Pool> {
@@ -72,7 +94,11 @@ fn pools(random: &mut StdRng) -> Vec<Pool> {
             late_resources: [(POD_ENI.to_owned(), 4)].into(),
             ..Pool::new("general", M5_XLARGE, 30)
         },
-        Pool { zones: vec![ZONES[0]], late_labels: label("large"), ..Pool::new("large", M5_2XLARGE, 6) },
+        Pool {
+            zones: vec![ZONES[0].into()],
+            late_labels: label("large"),
+            ..Pool::new("large", M5_2XLARGE, 6)
+        },
         for_gpus(Pool::new("gpu", G5_2XLARGE, 3)),
         Pool {
             labels: label("batch"),
@@ -150,7 +176,7 @@ fn add_jobs(scenario: &mut Scenario, random: &mut StdRng) {
 
 fn fault(pools: &[Pool], extras: &[Extra], random: &mut StdRng) -> Fault {
     let pool = pools.choose(random).expect("there are pools");
-    let (name, zone) = (|| pool.name.clone(), *pool.zones.choose(random).expect("it has zones"));
+    let (name, zone) = (|| pool.name.clone(), pool.zones.choose(random).expect("it has zones").clone());
     let watch = one_of(Watch::ALL, random);
     let length = Duration::from_secs(random.random_range(10..=400));
     let outages = [
@@ -182,9 +208,19 @@ fn fault(pools: &[Pool], extras: &[Extra], random: &mut StdRng) -> Fault {
         Fault::InstanceRefresh(name()),
         Fault::ManagedUpdate(name()),
     ]);
-    faults.extend(extras.iter().map(|extra| match extra {
-        Extra::InstanceRefreshes => Fault::InstanceRefresh(name()),
-        Extra::ManagedUpdates => Fault::ManagedUpdate(name()),
-    }));
+    for extra in extras {
+        match extra {
+            Extra::InstanceRefreshes => faults.push(Fault::InstanceRefresh(name())),
+            Extra::ManagedUpdates => faults.push(Fault::ManagedUpdate(name())),
+            Extra::Disruption => faults.extend([
+                Fault::SpotInterruption,
+                Fault::SpotInterruption,
+                Fault::RebalanceRecommendation,
+                Fault::QueueNoise,
+                Fault::NewImage(name()),
+                Fault::Outage(Outage::PodsStayUnready(one_of(["small", "lone"], random).to_owned()), length),
+            ]),
+        }
+    }
     faults.swap_remove(random.random_range(0..faults.len()))
 }

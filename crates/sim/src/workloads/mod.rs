@@ -2,6 +2,7 @@
 
 pub mod ci;
 pub mod faults;
+pub mod shrink;
 pub mod trace;
 pub mod web;
 
@@ -64,6 +65,13 @@ fn plain(seed: u64, machines: &[Machine], length: Duration) -> Scenario {
         pace: Pace::Brisk,
         ..Scenario::default()
     }
+}
+
+pub fn thrifty_settings() -> serde_json::Value {
+    json!({
+        "scaleDown": {"unneededTime": "1m", "delayAfterAdd": "0s", "maxParallelDrains": 20},
+        "disruption": {"consolidate": true},
+    })
 }
 
 fn for_gpus(pool: Pool) -> Pool {

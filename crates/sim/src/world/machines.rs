@@ -1,6 +1,6 @@
 //! An instance as the cluster sees it: it boots, registers, gets Ready, and may fall silent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -39,7 +39,7 @@ enum Event {
 struct Machine {
     pool: Arc<Pool>,
     instance: String,
-    zone: &'static str,
+    zone: Name,
     is_on: bool,
     is_frozen: bool,
 }
@@ -49,6 +49,7 @@ struct Machine {
 pub struct Machines {
     machines: BTreeMap<Name, Machine>,
     events: Agenda<(Name, Event)>,
+    strangers: BTreeSet<Name>,
 }
 
 pub fn node_name(instance: &str) -> Name {
@@ -58,6 +59,12 @@ pub fn node_name(instance: &str) -> Name {
 /// A node of the pool once all that comes late has come.
 pub fn finished_node(pool: &Pool, instance: &str, zone: &str) -> Node {
     let name = node_name(instance);
+    if let Some(original) = pool.original.as_ref().and_then(|original| original.nodes.get(zone)) {
+        let mut node =
+            Node { uid: name.clone(), instance: Some(instance.to_owned()), ..Node::clone(original) };
+        node.labels.insert(HOSTNAME_LABEL.to_owned(), name.to_string());
+        return Node { name, ..node };
+    }
     let mut labels = pool.labels.clone();
     labels.extend(pool.late_labels.clone());
     for (key, value) in [
@@ -84,8 +91,12 @@ pub fn finished_node(pool: &Pool, instance: &str, zone: &str) -> Node {
 
 impl Machine {
     fn first_node(&self, now: Timestamp) -> Node {
-        let mut node = finished_node(&self.pool, &self.instance, self.zone);
-        (node.ready, node.created, node.ready_changed) = (false, now, now);
+        let mut node = finished_node(&self.pool, &self.instance, &self.zone);
+        (node.created, node.ready_changed) = (now, now);
+        if self.pool.boot.is_some() {
+            return node;
+        }
+        node.ready = false;
         node.labels.retain(|key, _| !self.pool.late_labels.contains_key(key));
         node.capacity.set(GPU, 0);
         node.allocatable.extended.clear();
@@ -103,7 +114,13 @@ impl Machines {
     }
 
     pub fn is_kubelet_up(&self, node: &str) -> bool {
-        self.machines.get(node).is_some_and(|machine| machine.is_on && !machine.is_frozen)
+        self.strangers.contains(node)
+            || self.machines.get(node).is_some_and(|machine| machine.is_on && !machine.is_frozen)
+    }
+
+    /// For a node that was there before the run. Its kubelet works for as long as it is.
+    pub fn adopt(&mut self, node: Name) {
+        self.strangers.insert(node);
     }
 
     pub fn switch(&mut self, power: Power, env: &mut Env) {
@@ -113,7 +130,11 @@ impl Machines {
                 if env.has(&Outage::BootsFail(pool.name.clone())) {
                     env.note(format!("{instance} will never register"));
                 } else {
-                    self.events.add(env.in_seconds(35..=105), (name.clone(), Event::Register));
+                    let when = match pool.boot {
+                        Some(boot) => after(env.now, boot),
+                        None => env.in_seconds(35..=105),
+                    };
+                    self.events.add(when, (name.clone(), Event::Register));
                 }
                 self.machines.insert(name, Machine { pool, instance, zone, is_on: true, is_frozen: false });
             }
@@ -151,7 +172,7 @@ impl Machines {
                     if env.has(&Outage::NodesStayUnready(machine.pool.name.clone())) {
                         env.note(format!("{name} registers, and will never be Ready"));
                         machine.is_frozen = true;
-                    } else {
+                    } else if machine.pool.boot.is_none() {
                         self.events.add(env.in_seconds(5..=15), (name, Event::GetReady));
                     }
                 }

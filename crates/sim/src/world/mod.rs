@@ -8,7 +8,7 @@ mod strikes;
 
 use std::sync::Arc;
 
-use slipway_core::cluster::Name;
+use slipway_core::cluster::{Cluster, Name};
 use slipway_core::time::Timestamp;
 
 use crate::agenda::{Agenda, earliest};
@@ -18,6 +18,7 @@ use aws::managed_update::ManagedUpdate;
 use env::Env;
 use kube::api::{Api, Change, Host};
 use kube::controllers::Controllers;
+use kube::copy::StandIn;
 use kube::kubelets::Kubelets;
 use kube::scheduler::Scheduler;
 use machines::{Machines, finished_node};
@@ -29,6 +30,8 @@ pub struct World {
     pub controllers: Controllers,
     /// The autoscaler's memory, as JSON.
     pub saved_memory: String,
+    /// In place of the controllers and the scheduler, in the copy of a real cluster.
+    stand_in: Option<StandIn>,
     scheduler: Scheduler,
     kubelets: Kubelets,
     machines: Machines,
@@ -45,6 +48,7 @@ impl World {
             env,
             controllers: Controllers::default(),
             saved_memory: "{}".to_owned(),
+            stand_in: None,
             scheduler: Scheduler::default(),
             kubelets: Kubelets::default(),
             machines: Machines::default(),
@@ -54,6 +58,18 @@ impl World {
         for daemon in &scenario.daemons {
             world.controllers.add_daemon(daemon, &mut world.api);
         }
+        world
+    }
+
+    /// A real cluster as it is `now`, whose groups the `pools` are copies of.
+    pub fn copy_of(cluster: Cluster, pools: Vec<Pool>, now: Timestamp) -> World {
+        let mut world = World::new(&Scenario { pools, ..Scenario::default() });
+        world.env.now = now;
+        for node in cluster.nodes.values().filter(|node| node.ready) {
+            world.machines.adopt(node.name.clone());
+        }
+        world.api = Api::copy_of(cluster);
+        world.stand_in = Some(StandIn::new(&world.api));
         world
     }
 
@@ -79,19 +95,26 @@ impl World {
             self.api.edit_node(&node, |node| node.cordoned = false);
         }
         self.machines.run(&mut self.api, &mut self.env);
-        self.kubelets.run(&mut self.api, &self.machines, now);
+        self.kubelets.run(&mut self.api, &self.machines, &self.env);
         self.scheduler.run(&mut self.api, &mut self.env);
 
         let mut all = Vec::new();
         let mut changes = self.api.take_changes();
         loop {
             for change in &changes {
-                self.controllers.observe(change);
-                self.scheduler.observe(change, now);
+                if let Some(stand_in) = &mut self.stand_in {
+                    stand_in.observe(change);
+                } else {
+                    self.controllers.observe(change);
+                    self.scheduler.observe(change, now);
+                }
                 self.kubelets.observe(change, &self.api, &self.controllers, now);
             }
             all.append(&mut changes);
             self.controllers.run(&mut self.api, now);
+            if let Some(stand_in) = &mut self.stand_in {
+                stand_in.run(&mut self.api, now);
+            }
             changes = self.api.take_changes();
             if changes.is_empty() {
                 return all;

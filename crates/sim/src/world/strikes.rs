@@ -1,18 +1,30 @@
 //! Does to the world what a fault says.
 
+use std::time::Duration;
+
 use rand::seq::IteratorRandom;
-use slipway_core::cluster::Node;
+use serde_json::json;
+use slipway_core::cluster::{Name, Node};
 use slipway_core::time::after;
 
 use super::World;
 use super::aws::managed_update::ManagedUpdate;
+use super::machines::node_name;
 use crate::fault::{Fault, Outage};
 use crate::journal::{Actor, Entry};
+
+const SPOT_WARNING: &str = "EC2 Spot Instance Interruption Warning";
 
 impl World {
     pub fn random_node(&mut self) -> Option<Node> {
         let ready = self.api.hosts().values().filter(|host| host.node.ready);
         ready.choose(&mut self.env.random).map(|host| Node::clone(&host.node))
+    }
+
+    fn random_spot_instance(&mut self) -> Option<(Name, String)> {
+        let groups = self.aws.groups().values().filter(|group| group.pool.is_spot);
+        let instance = groups.flat_map(|group| group.live()).choose(&mut self.env.random)?;
+        Some((node_name(&instance.id), instance.id.clone()))
     }
 
     /// A fault that finds nothing to strike is not logged, and so not counted.
@@ -66,6 +78,41 @@ impl World {
                     return None;
                 }
                 self.updates.push(ManagedUpdate::begin(self.aws.group_mut(pool)?, &mut self.env));
+                None
+            }
+            Fault::SpotInterruption => {
+                let (node, id) = self.random_spot_instance()?;
+                for _ in 0..2 {
+                    let detail = json!({"instance-id": id, "instance-action": "terminate"});
+                    self.aws.queue().announce("aws.ec2", SPOT_WARNING, detail, now);
+                }
+                self.aws.group_of(&id)?.reclaim_at(&id, after(now, Duration::from_secs(120)));
+                self.env.log(Entry::Warned(id));
+                Some(node)
+            }
+            Fault::RebalanceRecommendation => {
+                let (node, id) = self.random_spot_instance()?;
+                self.aws.queue().announce(
+                    "aws.ec2",
+                    "EC2 Instance Rebalance Recommendation",
+                    json!({"instance-id": id}),
+                    now,
+                );
+                self.env.log(Entry::Warned(id));
+                Some(node)
+            }
+            Fault::QueueNoise => {
+                let (id, long_ago) =
+                    (self.random_node()?.instance?, now.checked_sub(Duration::from_secs(3600)).ok()?);
+                let queue = self.aws.queue();
+                queue.send("not JSON".to_owned(), now);
+                queue.announce("aws.ec2", SPOT_WARNING, json!({"instance-id": "i-foreign"}), now);
+                let late = json!({"source": "aws.ec2", "detail-type": SPOT_WARNING, "time": long_ago, "detail": {"instance-id": id}});
+                queue.send(late.to_string(), now);
+                None
+            }
+            Fault::NewImage(pool) => {
+                self.aws.group_mut(pool)?.use_new_template(&mut self.env);
                 None
             }
             // These strike the agent.

@@ -102,6 +102,17 @@ pub enum ClientCommand {
         #[command(flatten)]
         output: Output,
     },
+    /// Show what consolidation would save; needs only a kubeconfig and read access to AWS, and changes nothing
+    Savings {
+        /// NodeGroups and an Autoscaler, for prices, limits and drain rules; may be repeated
+        #[arg(short, long = "filename", value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// An IAM role to assume for every AWS call
+        #[arg(long, value_name = "ARN")]
+        aws_assume_role_arn: Option<String>,
+        #[command(flatten)]
+        output: Output,
+    },
     /// Drain a node and terminate its instance
     Drain {
         node: String,

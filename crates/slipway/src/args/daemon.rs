@@ -143,10 +143,22 @@ pub struct Autoscaler {
     /// An IAM role to assume for every AWS call
     #[arg(long, value_name = "ARN")]
     pub aws_assume_role_arn: Option<String>,
+    /// The SQS queue on which AWS announces Spot interruptions, maintenance and terminations
+    #[arg(long, value_name = "URL", value_parser = queue_url)]
+    pub interruption_queue: Option<String>,
     #[command(flatten)]
     pub scope: GateScope,
     #[command(flatten)]
     pub agent: AgentFlags,
+}
+
+fn queue_url(text: &str) -> Result<String, String> {
+    if text.starts_with("https://") || text.starts_with("http://") {
+        Ok(text.to_owned())
+    } else {
+        Err("give the queue's URL, such as https://sqs.eu-west-1.amazonaws.com/111122223333/slipway"
+            .to_owned())
+    }
 }
 
 #[derive(Clone)]

@@ -12,6 +12,7 @@ mod output;
 mod pause;
 mod preflight;
 mod rows;
+mod savings;
 mod status;
 mod table;
 mod verdicts;
@@ -118,6 +119,12 @@ async fn dispatch(command: ClientCommand, connection: Connection, trace: Option<
                 .then(|| files::Input::read(&args::Files { files }, cluster))
                 .transpose()?;
             apply::plan(&session()?, input, output.format).await
+        }
+        ClientCommand::Savings { files, aws_assume_role_arn, output } => {
+            let input = (!files.is_empty())
+                .then(|| files::Input::read(&args::Files { files }, cluster))
+                .transpose()?;
+            savings::savings(input, aws_assume_role_arn, output.format).await
         }
         ClientCommand::Status(output) => status::status(&session()?, output.format).await,
         ClientCommand::Drain { node, dry_run, timeout } => {

@@ -53,6 +53,7 @@ pub fn columns(what: Listed) -> Columns {
                 "STATE",
                 "AUTO SCALING GROUP",
                 "TYPE",
+                "MARKET",
                 "USD/H",
                 "SOURCE",
             ],
@@ -187,7 +188,8 @@ pub fn resource(resource: &pb::Resource, mixed: bool) -> Item {
             let types = status.shapes.first().map(|shape| list(&shape.instance_types, 3)).unwrap_or_default();
             let [desired, ready, starting, draining] =
                 [status.desired, status.ready, status.starting, status.draining].map(number);
-            let price = spec.price_per_hour.unwrap_or(status.price_per_hour);
+            let price =
+                price(spec.price_per_hour.unwrap_or(status.price_per_hour), status.price_basis == "modelled");
             cells![
                 meta.name,
                 spec.min_size,
@@ -199,6 +201,7 @@ pub fn resource(resource: &pb::Resource, mixed: bool) -> Item {
                 state,
                 spec.auto_scaling_group,
                 types,
+                status.market,
                 price,
                 meta.source
             ]
@@ -366,6 +369,11 @@ fn bar(share: f64) -> String {
     format!("{}{} {:.0}%", "█".repeat(full), "░".repeat(CELLS - full), share * 100.0)
 }
 
+/// A modelled price is marked with a tilde.
+pub fn price(per_hour: f64, is_modelled: bool) -> String {
+    format!("{}{per_hour:.3}", if is_modelled { "~" } else { "" })
+}
+
 pub fn node(node: &pb::NodeSummary, format: Format) -> Item {
     let canary = match node.canaries.values().min() {
         Some(true) => "healthy",
@@ -378,9 +386,18 @@ pub fn node(node: &pb::NodeSummary, format: Format) -> Item {
         node.instance_type,
         node.zone,
         node.market,
-        node.price_per_hour.map(|price| format!("{price:.3}")).unwrap_or_default(),
+        node.price_per_hour
+            .map(|per_hour| price(per_hour, node.price_basis == "modelled"))
+            .unwrap_or_default(),
         if node.allocatable.is_empty() { String::new() } else { bar(node.utilization) },
-        age(node.created_at),
+        age(node.created_at)
+            + if node.aged {
+                " aged"
+            } else if node.outdated.is_empty() {
+                ""
+            } else {
+                " outdated"
+            },
         canary,
         node.state,
         node.instance,

@@ -10,9 +10,13 @@ use crate::time::Timestamp;
 
 impl Engine {
     pub fn preview(&self, plans: &Plans) -> Preview {
-        let cost_now = plans.fleet.groups.iter().fold(0.0, |sum, group| sum + group.cost());
-        let bans = self.refusals.bans().clone();
-        Preview { groups: self.cloud.groups().clone(), memory: self.memory.clone(), bans, cost_now }
+        Preview {
+            groups: self.cloud.groups().clone(),
+            memory: self.memory.clone(),
+            bans: self.refusals.bans().clone(),
+            reserved: self.mover.reserved(&self.memory),
+            cost_now: plans.fleet.cost(),
+        }
     }
 
     /// Drops what the NodeGroup's nodes have taught, and all that holds it back. The round's wake is moved
@@ -27,6 +31,7 @@ impl Engine {
         let group = round.plans.group(name).ok_or_else(|| Refusal::NoSuchGroup(name.to_owned()))?;
         self.memory_of(&group.cloud.name).forget();
         self.refusals.forget_group(name);
+        self.mover.hurry();
         let why = format!("{author} had its learned shape and its back-off dropped");
         round.effects.push(Decision::act(Subject::group(name), Action::Forget, why).into());
         round.wake.at(now);
@@ -37,7 +42,7 @@ impl Engine {
     }
 
     pub fn explain_node(&self, node: &str, plans: &Plans, judge: &Judge<'_>) -> Result<Answer, Refusal> {
-        match Inspection::new(node, judge) {
+        match Inspection::new(node, plans, judge) {
             Ok(found) => Ok(found.explain(plans, &self.drains)),
             Err(refusal) => explain_instance(node, plans).ok_or(refusal),
         }
@@ -53,7 +58,7 @@ impl Engine {
         round: &mut Round,
         judge: &Judge<'_>,
     ) -> Result<Answer, Refusal> {
-        let found = Inspection::new(node, judge)?;
+        let found = Inspection::new(node, &round.plans, judge)?;
         let node = &*found.node.name;
         if self.drains.contains(node) || Record::of(found.node).is_some() {
             return Ok(found.explain(&round.plans, &self.drains));
@@ -76,7 +81,7 @@ impl Engine {
         round
             .effects
             .push(Decision::conclusion(Subject::node(found.node), Action::Drain, &record.reason).into());
-        round.effects.push(self.drains.begin(found.node, record, judge));
+        round.effects.push(self.drains.begin(found.node, record, None, judge));
         Ok(found.answer("Draining", format!("{node} is being drained.{afterwards}")))
     }
 }

@@ -1,23 +1,28 @@
 //! Turns plans into effects, and outcomes into memory.
 
 mod commands;
+mod moves;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::cloud_view::CloudView;
 use super::drains::{self, Drains};
+use super::inbox::Inbox;
+use super::inquiries::Inquiries;
 use super::node_writes::{NodeWrites, Purpose};
 use super::plans::{DryRuns, Hindsight};
 use super::promises::Promises;
 use super::refusals::Refusals;
 use super::resize::{Resizes, may_withdraw};
+use super::restorations::Restorations;
 use super::saver::Saver;
 use super::shadow::Shadow;
 use super::{Effect, Outcome, Plans, Poll, Reap, Resize, Snapshot, StuckPod, alerts, growth, stuck};
-use crate::cloud::{CloudError, LaunchFailure, Look};
+use crate::cloud::{CloudError, LaunchFailure, Look, Market};
 use crate::config::Config;
 use crate::decision::{Action, Alert, Decision, Subject};
+use crate::disruption::Mover;
 use crate::drain::{Drain, Ending, Record};
 use crate::fleet::{Group, GroupMemory, Memory, taints};
 use crate::gate::Judge;
@@ -61,6 +66,10 @@ pub struct Engine {
     promises: Promises,
     refusals: Refusals,
     shadow: Shadow,
+    mover: Mover,
+    inquiries: Inquiries,
+    inbox: Inbox,
+    restorations: Restorations,
     /// By Auto Scaling group, when the last back-off that has been recorded began.
     announced_backoffs: BTreeMap<String, Timestamp>,
     /// Those of the call under way.
@@ -82,6 +91,10 @@ impl Engine {
             promises: Promises::default(),
             refusals: Refusals::default(),
             shadow: Shadow::default(),
+            mover: Mover::default(),
+            inquiries: Inquiries::default(),
+            inbox: Inbox::default(),
+            restorations: Restorations::default(),
             announced_backoffs: BTreeMap::new(),
             effects: Vec::new(),
         }
@@ -96,21 +109,30 @@ impl Engine {
 
         // A node that refuses our writes sits out longer than its group, so that other nodes get a turn.
         let rest = judge.config.settings().scale_down.delay_after_failure * 2;
-        let hindsight =
-            Hindsight { resting: self.node_writes.resting(rest, now), bans: self.refusals.bans().clone() };
-        let plans = Plans::around(snapshot, self.cloud.groups(), &mut self.memory, hindsight, DryRuns::Apart);
+        let hindsight = Hindsight {
+            resting: self.node_writes.resting(rest, now),
+            bans: self.refusals.bans().clone(),
+            reserved: self.mover.reserved(&self.memory),
+        };
+        if self.cloud.has_seen_all() {
+            self.open_inbox(judge);
+        }
+        let mut plans =
+            Plans::around(snapshot, self.cloud.groups(), &mut self.memory, hindsight, DryRuns::Apart);
         self.awaits_instances = plans.fleet.groups.iter().any(Group::awaits_instances);
         let mut wake = plans.wake;
 
         self.tend_drains(snapshot);
         self.record_setbacks(&plans, now);
-        let mut stuck = Vec::new();
+        let (mut stuck, mut alerts) = (Vec::new(), Vec::new());
         // A plan made before every group has been seen would buy from the first that answered.
         if self.cloud.has_seen_all() {
             let mut mispredictions = self.promises.review(&plans, judge.cluster);
             mispredictions.extend(self.refusals.review(&plans, snapshot, &mut wake));
             self.effects.extend(mispredictions.into_iter().map(Effect::from));
             stuck = stuck::pods(&plans, &self.refusals, now, &mut wake);
+            self.effects.extend(self.inquiries.ask(&plans.fleet, now, &mut wake));
+            alerts = self.disrupt(&mut plans, snapshot, &mut wake);
             self.grow(&plans, judge, &mut wake);
             self.trace_boots(&plans, judge);
             self.take_back(&plans, judge);
@@ -121,7 +143,10 @@ impl Engine {
         }
         self.effects.extend(self.saver.flush(&self.memory, now, &mut wake));
 
-        let mut alerts = alerts::alerts(judge, &self.cloud, &plans, &mut wake);
+        alerts.extend(alerts::alerts(judge, &self.cloud, &plans, &mut wake));
+        alerts.extend(self.inquiries.notes());
+        alerts.extend(self.inbox.alerts(now, &mut wake));
+        alerts.extend(self.restorations.alerts(judge.cluster));
         alerts.extend(alerts::stuck_pods(&stuck));
         alerts.extend(self.node_writes.alerts(now, &mut wake));
         alerts.extend(self.saver.trouble().map(|why| Alert::new(Subject::Autoscaler, why)));
@@ -141,6 +166,8 @@ impl Engine {
             Outcome::Saved(result) => {
                 // A step raises or clears the alert, and wakes for the retry.
                 needs_step = result.is_err() || self.saver.trouble().is_some();
+                // A move's drains wait for it to be saved.
+                needs_step |= self.memory.values().any(|group| !group.moves.is_empty());
                 self.effects.extend(self.saver.settle(result, now));
                 if !needs_step {
                     self.effects.extend(self.saver.flush(&self.memory, now, &mut Wake::default()));
@@ -167,6 +194,18 @@ impl Engine {
                 }
             }
             Outcome::NodeEdited { node, result, .. } => self.node_writes.end(&node, &result, now),
+            Outcome::PodEdited { pod, result } => self.restorations.end(&pod, result, now),
+            Outcome::Answered(reply) => self.inquiries.settle(reply, &mut self.memory, now),
+            Outcome::Received(result) => {
+                let receipts;
+                (receipts, needs_step) = self.inbox.receive(result, &self.cloud, now);
+                if !receipts.is_empty() {
+                    self.effects.push(Effect::DeleteMessages(receipts));
+                }
+            }
+            Outcome::HookCompleted { completion, result } => {
+                self.inbox.hook_completed(completion, result, &mut self.memory, now);
+            }
         }
         Settled { effects: std::mem::take(&mut self.effects), needs_step }
     }
@@ -259,7 +298,10 @@ impl Engine {
                 if self.resizes.may_be_above(group, group.units() + units, judge.now, wake) {
                     continue;
                 }
-                let (decision, request) = growth::scale_up(group, growth, judge);
+                let (decision, request) = growth::scale_up(&plans.fleet, group, growth, judge);
+                if !growth.causes.is_empty() {
+                    memory.grew_for_demand_at = Some(judge.now);
+                }
                 memory.request(units, group.units() + units, growth.now(), judge.now);
                 memory.requests.push((units, request));
                 self.resize(group, group.units() + units, decision);
@@ -310,7 +352,7 @@ impl Engine {
             {
                 self.effects.extend(self.drains.call_off(&node.name, why));
             }
-            if node.taint(taints::RETIRING).is_none() {
+            if !taints::is_retired(node) {
                 continue;
             }
             let why = if plans.up.reclaim.contains(&node.name) {
@@ -330,7 +372,7 @@ impl Engine {
     fn shrink(&mut self, plans: &Plans, snapshot: Snapshot<'_>) {
         let judge = snapshot.judge;
         for memory in self.memory.values_mut() {
-            memory.note_unneeded(&plans.down.unneeded);
+            memory.note_unneeded(&plans.down);
         }
         let notable = plans.down.stays.iter().filter(|(_, stay)| {
             matches!(stay, Stay::Blocked(..) | Stay::NoPlace(_) | Stay::Unneeded(_) | Stay::Protected(_))
@@ -361,7 +403,7 @@ impl Engine {
             let decision = Decision::conclusion(Subject::node(node), Action::Drain, &record.reason);
             self.record(decision.in_dry_run(group.dry_run));
             if !group.dry_run {
-                self.effects.push(self.drains.begin(node, record.clone(), judge));
+                self.effects.push(self.drains.begin(node, record.clone(), None, judge));
             }
         }
     }
@@ -430,6 +472,16 @@ impl Engine {
         let Some(cloud) = self.cloud.groups().get(group.as_str()).cloned() else { return };
         let settings = &config.settings().scale_up;
         self.memory_of(group.as_str()).activity_failed(&failure.message, &cloud.zones, settings, now);
+        if !failure.is_spot_quota() {
+            return;
+        }
+        // The quota is the account's, so another Spot group would only fail in its turn.
+        for other in self.cloud.groups().values().filter(|other| other.name != cloud.name) {
+            if other.launch.as_ref().is_ok_and(|launch| launch.market == Some(Market::Spot)) {
+                let why = format!("{group} has run into the quota for Spot instances");
+                self.memory.entry(other.name.clone()).or_default().back_off(why, settings, now);
+            }
+        }
     }
 
     fn resized(
@@ -461,6 +513,9 @@ impl Engine {
     fn drained(&mut self, drain: &Drain, ending: Ending, now: Timestamp) {
         self.drains.end(drain, &ending);
         let (node, record) = (&drain.node().name, drain.record());
+        if drain.cause().is_some() {
+            self.mover.drain_ended(node, &ending);
+        }
         let memory = self.memory_of(&record.auto_scaling_group);
         match ending {
             Ending::Removed(look) => {

@@ -32,6 +32,34 @@ impl History {
 }
 
 pub fn describe(group: &Group) -> ScalingGroup {
+    let made_up = describe_pool(group);
+    match &group.pool.original {
+        Some(original) => in_likeness_of(made_up, &original.group),
+        None => made_up,
+    }
+}
+
+/// It counts in instances, whatever the weights of the original.
+fn in_likeness_of(mut group: ScalingGroup, original: &ScalingGroup) -> ScalingGroup {
+    let mut launch = original.launch.clone();
+    let mut next_type = String::new();
+    if let Ok(launch) = &mut launch {
+        for machine in &mut Arc::make_mut(launch).types {
+            machine.weight = 1;
+        }
+        let smallest = launch.types.iter().min_by_key(|machine| (machine.vcpus, machine.memory_mib));
+        next_type = smallest.map(|machine| machine.name.clone()).unwrap_or_default();
+    }
+    let types: BTreeMap<_, _> =
+        original.instances.iter().map(|instance| (&instance.id, &instance.instance_type)).collect();
+    for instance in &mut group.instances {
+        instance.instance_type = types.get(&instance.id).copied().unwrap_or(&next_type).clone();
+    }
+    let (min, tags) = (original.min.div_ceil(original.unit()), original.tags.clone());
+    ScalingGroup { min, tags, launch, suspended: original.suspended.clone(), ..group }
+}
+
+fn describe_pool(group: &Group) -> ScalingGroup {
     let (pool, machine) = (&group.pool, &group.pool.machine);
     let (network_interfaces, addresses_per_interface) = machine.network();
     let mut instance_type = InstanceType {
@@ -49,13 +77,15 @@ pub fn describe(group: &Group) -> ScalingGroup {
     }
     let launch = Launch {
         fingerprint: format!("{} version {}", pool.name, group.version),
+        template: format!("version {}", group.version),
+        market: Some(pool.market()),
         region: "region".to_owned(),
         types: vec![instance_type],
         ..Launch::default()
     };
     let instances = group.instances.iter().map(|instance| cloud::Instance {
         id: instance.id.clone(),
-        zone: instance.zone.to_owned(),
+        zone: instance.zone.to_string(),
         instance_type: machine.name.to_owned(),
         state: match instance.state {
             State::Pending | State::InService => Lifecycle::Live,

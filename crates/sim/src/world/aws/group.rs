@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rand::RngExt;
+use serde_json::json;
 use slipway_core::cloud::{CloudError, LaunchFailure, ScalingGroup};
+use slipway_core::cluster::Name;
 use slipway_core::time::{Timestamp, after, elapsed};
 
 use super::describe::{History, LONGEST_LAG, describe};
@@ -32,7 +34,7 @@ pub enum State {
 #[derive(Clone, Debug)]
 pub struct Instance {
     pub id: String,
-    pub zone: &'static str,
+    pub zone: Name,
     pub state: State,
     /// Of the launch template.
     pub version: u32,
@@ -43,6 +45,8 @@ enum Event {
     Reconcile,
     EnterService(String),
     LeaveStandby(String),
+    Reclaim(String),
+    AnnounceHook(String),
     ShutDown(String),
     Forget(String),
     EndSwap,
@@ -68,7 +72,7 @@ pub struct Group {
     is_refreshing: bool,
     swap: Option<Swap>,
     /// The zones in which a launch has just failed.
-    avoided_zones: Vec<&'static str>,
+    avoided_zones: Vec<Name>,
     last_failure: Option<LaunchFailure>,
     events: Agenda<Event>,
     history: History,
@@ -91,6 +95,17 @@ impl Group {
             events: Agenda::default(),
             history: History::default(),
         };
+        if let Some(original) = group.pool.clone().original.as_ref().map(|original| &original.group) {
+            let running = |instance: &slipway_core::cloud::Instance| Instance {
+                id: instance.id.clone(),
+                zone: instance.zone.as_str().into(),
+                state: State::InService,
+                version: 1,
+                is_on: true,
+            };
+            group.instances = original.live().map(running).collect();
+            (group.desired, group.max) = (group.instances.len() as u32, original.max / original.unit());
+        }
         group.history.add(describe(&group), now);
         group
     }
@@ -133,7 +148,8 @@ impl Group {
 
     fn changed(&mut self, env: &mut Env) {
         self.history.add(describe(self), env.now);
-        self.events.add(env.in_seconds(2..=6), Event::Reconcile);
+        let when = if self.pool.boot.is_some() { env.now } else { env.in_seconds(2..=6) };
+        self.events.add(when, Event::Reconcile);
     }
 
     pub fn set_desired(&mut self, to: u32, by: Actor, env: &mut Env) -> Result<(), CloudError> {
@@ -174,6 +190,18 @@ impl Group {
         self.changed(env);
     }
 
+    /// It ends at that time, whatever runs on it.
+    pub fn reclaim_at(&mut self, id: &str, time: Timestamp) {
+        self.events.add(time, Event::Reclaim(id.to_owned()));
+    }
+
+    pub fn complete_hook(&mut self, id: &str, env: &mut Env) {
+        if self.instance(id).is_some_and(|instance| instance.state == State::Terminating && instance.is_on) {
+            env.log(Entry::HookCompleted(id.to_owned()));
+            self.events.add(env.in_seconds(1..=3), Event::ShutDown(id.to_owned()));
+        }
+    }
+
     /// With a decrement, so that nothing is launched in its place.
     pub fn enter_standby(&mut self, id: &str, length: Duration, env: &mut Env) {
         if self.desired > 0 && self.change_state(id, State::InService, State::Standby) {
@@ -210,6 +238,26 @@ impl Group {
                         self.changed(env);
                     }
                 }
+                Event::Reclaim(id) => {
+                    self.end(&id, Cause::Interruption, env);
+                    self.events.add(env.now, Event::ShutDown(id));
+                    self.changed(env);
+                }
+                Event::AnnounceHook(id) => {
+                    let action = json!({
+                        "LifecycleTransition": "autoscaling:EC2_INSTANCE_TERMINATING",
+                        "LifecycleHookName": "slipway",
+                        "EC2InstanceId": id,
+                    });
+                    ec2.queue.announce(
+                        "aws.autoscaling",
+                        "EC2 Instance-terminate Lifecycle Action",
+                        action,
+                        env.now,
+                    );
+                    env.log(Entry::Warned(id));
+                }
+                Event::ShutDown(id) if !self.instance(&id).is_some_and(|instance| instance.is_on) => {}
                 Event::ShutDown(id) => {
                     for instance in self.instances.iter_mut().filter(|instance| instance.id == id) {
                         instance.is_on = false;
@@ -238,7 +286,11 @@ impl Group {
         env.log(Entry::Terminating { pool: self.pool.name.clone(), instance: id.to_owned(), cause });
         if instance.state != State::Terminating {
             instance.state = State::Terminating;
-            let hook = if cause == Cause::Unhealthy { Duration::ZERO } else { self.pool.termination_hook };
+            let is_sudden = matches!(cause, Cause::Unhealthy | Cause::Interruption);
+            let hook = if is_sudden { Duration::ZERO } else { self.pool.termination_hook };
+            if self.pool.announces_hooks && !hook.is_zero() {
+                self.events.add(env.now, Event::AnnounceHook(id.to_owned()));
+            }
             self.events.add(after(env.in_seconds(1..=3), hook), Event::ShutDown(id.to_owned()));
         }
     }
@@ -255,7 +307,7 @@ impl Group {
     }
 
     fn zone_size(&self, zone: &str) -> usize {
-        self.live().filter(|instance| instance.zone == zone).count()
+        self.live().filter(|instance| *instance.zone == *zone).count()
     }
 
     fn reconcile(&mut self, ec2: &mut Ec2, env: &mut Env) {
@@ -278,29 +330,29 @@ impl Group {
     fn victim(&self) -> Option<String> {
         let unprotected = self.live().filter(|instance| !self.is_protected(instance));
         let victim =
-            unprotected.min_by_key(|instance| (Reverse(self.zone_size(instance.zone)), instance.version));
+            unprotected.min_by_key(|instance| (Reverse(self.zone_size(&instance.zone)), instance.version));
         victim.map(|instance| instance.id.clone())
     }
 
     /// Into the emptiest zone. After a failure there, a later try goes to another.
     fn launch(&mut self, ec2: &mut Ec2, env: &mut Env) -> Option<String> {
         let open = self.pool.zones.iter().filter(|zone| !self.avoided_zones.contains(zone));
-        let zone = *open.min_by_key(|zone| self.zone_size(zone))?;
-        if env.has(&Outage::StockOut(self.pool.name.clone(), zone)) {
+        let zone = open.min_by_key(|zone| self.zone_size(zone))?.clone();
+        if env.has(&Outage::StockOut(self.pool.name.clone(), zone.clone())) {
             self.fail_to_launch(zone, env);
             return None;
         }
         ec2.launched += 1;
         let id = format!("i-{:05}", ec2.launched);
-        ec2.switches.push(Power::On { pool: self.pool.clone(), instance: id.clone(), zone });
-        env.log(Entry::Launched { pool: self.pool.name.clone(), instance: id.clone(), zone });
+        ec2.switches.push(Power::On { pool: self.pool.clone(), instance: id.clone(), zone: zone.clone() });
+        env.log(Entry::Launched { pool: self.pool.name.clone(), instance: id.clone(), zone: zone.clone() });
         self.events.add(env.in_seconds(5..=30), Event::EnterService(id.clone()));
         let (state, version) = (State::Pending, self.version);
         self.instances.push(Instance { id: id.clone(), zone, state, version, is_on: true });
         Some(id)
     }
 
-    fn fail_to_launch(&mut self, zone: &'static str, env: &mut Env) {
+    fn fail_to_launch(&mut self, zone: Name, env: &mut Env) {
         let message = format!("there is not enough {} capacity in {zone}", self.pool.machine.name);
         env.note(format!("{} fails to launch: {message}", self.pool.name));
         self.last_failure = Some(LaunchFailure { at: env.now, message });
@@ -335,7 +387,7 @@ impl Group {
         }
         let fewest = self.pool.zones.iter().map(|zone| self.zone_size(zone)).min()?;
         let victim = self.victim()?;
-        (self.zone_size(self.instance(&victim)?.zone) > fewest + 1).then_some(victim)
+        (self.zone_size(&self.instance(&victim)?.zone) > fewest + 1).then_some(victim)
     }
 
     fn end_swap(&mut self, env: &mut Env) {

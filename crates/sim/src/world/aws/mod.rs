@@ -3,6 +3,7 @@
 mod describe;
 mod group;
 pub mod managed_update;
+mod queue;
 
 pub use group::{Group, State};
 
@@ -10,16 +11,18 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use slipway_core::cloud::CloudError;
+use slipway_core::cluster::Name;
 use slipway_core::time::Timestamp;
 
 use super::env::Env;
 use crate::agenda::earliest;
 use crate::journal::Actor;
 use crate::scenario::Pool;
+use queue::Queue;
 
 /// A machine starts or stops.
 pub enum Power {
-    On { pool: Arc<Pool>, instance: String, zone: &'static str },
+    On { pool: Arc<Pool>, instance: String, zone: Name },
     Off { instance: String },
 }
 
@@ -28,6 +31,7 @@ pub enum Power {
 pub struct Ec2 {
     launched: u32,
     switches: Vec<Power>,
+    queue: Queue,
 }
 
 pub struct Aws {
@@ -43,6 +47,14 @@ impl Aws {
 
     pub fn groups(&self) -> &BTreeMap<String, Group> {
         &self.groups
+    }
+
+    pub fn queue(&mut self) -> &mut Queue {
+        &mut self.ec2.queue
+    }
+
+    pub fn next_message(&self) -> Option<Timestamp> {
+        self.ec2.queue.next_visible()
     }
 
     pub fn group_mut(&mut self, name: &str) -> Option<&mut Group> {

@@ -66,10 +66,37 @@ pub struct Api {
     hosts: BTreeMap<Name, Host>,
     controllers: BTreeMap<Name, Arc<Controller>>,
     budgets: BTreeMap<Name, Arc<Budget>>,
+    /// What else the copy of a real cluster has: namespaces, volumes and their kin. None of it changes.
+    backdrop: Cluster,
     changes: Vec<Change>,
 }
 
 impl Api {
+    pub fn copy_of(mut cluster: Cluster) -> Api {
+        let mut api = Api::default();
+        for node in std::mem::take(&mut cluster.nodes).into_values() {
+            api.hosts.insert(node.name.clone(), Host::new(node));
+        }
+        for pod in std::mem::take(&mut cluster.pods).into_values().filter(|pod| pod.phase != Phase::Finished)
+        {
+            if let Some(host) = api.host_of(&pod) {
+                host.add(&pod);
+            }
+            api.pods.insert(pod.uid.clone(), pod);
+        }
+        api.controllers = std::mem::take(&mut cluster.controllers).into_iter().collect();
+        api.budgets = std::mem::take(&mut cluster.budgets).into_iter().collect();
+        Api { backdrop: cluster, ..api }
+    }
+
+    pub fn controllers(&self) -> &BTreeMap<Name, Arc<Controller>> {
+        &self.controllers
+    }
+
+    pub fn budgets(&self) -> &BTreeMap<Name, Arc<Budget>> {
+        &self.budgets
+    }
+
     pub fn pods(&self) -> &BTreeMap<Name, Arc<Pod>> {
         &self.pods
     }
@@ -93,7 +120,7 @@ impl Api {
             nodes: self.hosts.iter().map(|(name, host)| (name.clone(), host.node.clone())).collect(),
             controllers: self.controllers.clone().into_iter().collect(),
             budgets: self.budgets.clone().into_iter().collect(),
-            ..Cluster::default()
+            ..self.backdrop.clone()
         }
     }
 

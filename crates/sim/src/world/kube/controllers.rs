@@ -29,7 +29,7 @@ pub struct Controllers {
     changed_nodes: BTreeSet<Name>,
 }
 
-fn app_of(pod: &Pod) -> &str {
+pub fn app_of(pod: &Pod) -> &str {
     pod.labels.get("app").map_or("", String::as_str)
 }
 

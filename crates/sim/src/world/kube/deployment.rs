@@ -3,12 +3,12 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use slipway_core::cluster::{Budget, Controller, Name, Phase, Pod, qualified};
+use slipway_core::cluster::{Budget, Controller, Name, OwnerRef, Phase, Pod, qualified};
 use slipway_core::selector::Selector;
 use slipway_core::time::Timestamp;
 
 use super::api::Api;
-use super::template::{NAMESPACE, Template, app_labels};
+use super::template::{HASH_LABEL, NAMESPACE, Template, app_labels};
 use crate::scenario::App;
 
 struct ReplicaSet {
@@ -16,15 +16,34 @@ struct ReplicaSet {
     replicas: u32,
     /// The UIDs of its pods that are not being deleted.
     pods: Vec<Name>,
+    /// Those that it has let go for lacking its label, and would take back with it.
+    released: Vec<Name>,
+    parent: Arc<OwnerRef>,
+}
+
+fn count_ready(pods: &[Name], api: &Api) -> u32 {
+    pods.iter().filter(|uid| api.pods().get(*uid).is_some_and(|pod| pod.ready)).count() as u32
 }
 
 impl ReplicaSet {
     fn ready(&self, api: &Api) -> u32 {
-        self.pods.iter().filter(|uid| api.pods().get(*uid).is_some_and(|pod| pod.ready)).count() as u32
+        count_ready(&self.pods, api)
+    }
+
+    fn claim_pods(&mut self, api: &Api) {
+        let all = [std::mem::take(&mut self.pods), std::mem::take(&mut self.released)].concat();
+        for pod in all.iter().filter_map(|uid| api.pods().get(uid)).filter(|pod| pod.deleted.is_none()) {
+            let list = if pod.labels.contains_key(HASH_LABEL) { &mut self.pods } else { &mut self.released };
+            list.push(pod.uid.clone());
+        }
     }
 
     fn reconcile(&mut self, api: &mut Api, now: Timestamp) {
-        let controller = Controller { replicas: Some(self.replicas), ..Controller::default() };
+        let controller = Controller {
+            replicas: Some(self.replicas),
+            owner: Some(self.parent.clone()),
+            ..Controller::default()
+        };
         api.put_controller(&self.template.owner, Some(controller));
         while self.pods.len() < self.replicas as usize {
             let pod = self.template.make(now);
@@ -58,7 +77,10 @@ pub struct Deployment {
 
 fn replica_set(app: &App, revision: u32) -> ReplicaSet {
     let template = Template::new(app, "ReplicaSet", format!("{}-r{revision}", app.name).into());
-    ReplicaSet { template, replicas: 0, pods: Vec::new() }
+    let name: Name = app.name.as_str().into();
+    let parent =
+        OwnerRef { api_version: "apps/v1".into(), kind: "Deployment".into(), uid: name.clone(), name };
+    ReplicaSet { template, replicas: 0, pods: Vec::new(), released: Vec::new(), parent: Arc::new(parent) }
 }
 
 impl Deployment {
@@ -77,13 +99,17 @@ impl Deployment {
 
     pub fn reconcile(&mut self, api: &mut Api, now: Timestamp) {
         for set in self.earlier.iter_mut().chain([&mut self.current]) {
-            set.pods.retain(|uid| api.pods().get(uid).is_some_and(|pod| pod.deleted.is_none()));
+            set.claim_pods(api);
         }
+        api.put_controller(
+            &self.current.parent.uid,
+            Some(Controller { replicas: Some(self.replicas), ..Controller::default() }),
+        );
         self.roll(api);
         for set in self.earlier.iter_mut().chain([&mut self.current]) {
             set.reconcile(api, now);
         }
-        for set in self.earlier.extract_if(.., |set| set.replicas == 0) {
+        for set in self.earlier.extract_if(.., |set| set.replicas == 0 && set.released.is_empty()) {
             api.put_controller(&set.template.owner, None);
         }
         api.put_budget(&qualified(NAMESPACE, &self.app.name), self.budget(api));
@@ -92,7 +118,10 @@ impl Deployment {
     pub fn delete(mut self, api: &mut Api, now: Timestamp) {
         self.replicas = 0;
         self.reconcile(api, now);
-        api.put_controller(&self.current.template.owner, None);
+        for set in self.earlier.iter().chain([&self.current]) {
+            api.put_controller(&set.template.owner, None);
+        }
+        api.put_controller(&self.current.parent.uid, None);
         api.put_budget(&qualified(NAMESPACE, &self.app.name), None);
     }
 
@@ -114,7 +143,8 @@ impl Deployment {
     fn budget(&self, api: &Api) -> Option<Budget> {
         let desired_healthy = i64::from(self.replicas.saturating_sub(self.app.budget?));
         let sets = self.earlier.iter().chain([&self.current]);
-        let current_healthy = i64::from(sets.map(|set| set.ready(api)).sum::<u32>());
+        let current_healthy =
+            i64::from(sets.map(|set| set.ready(api) + count_ready(&set.released, api)).sum::<u32>());
         Some(Budget {
             namespace: NAMESPACE.into(),
             name: self.app.name.clone(),

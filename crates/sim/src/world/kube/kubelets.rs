@@ -6,8 +6,10 @@ use slipway_core::cluster::{Name, Phase, Pod};
 use slipway_core::time::{Timestamp, after};
 
 use super::api::{Api, Change};
-use super::controllers::Controllers;
+use super::controllers::{Controllers, app_of};
 use crate::agenda::Agenda;
+use crate::fault::Outage;
+use crate::world::env::Env;
 use crate::world::machines::Machines;
 
 /// How soon a kubelet that is down is looked at again.
@@ -64,7 +66,8 @@ impl Kubelets {
         }
     }
 
-    pub fn run(&mut self, api: &mut Api, machines: &Machines, now: Timestamp) {
+    pub fn run(&mut self, api: &mut Api, machines: &Machines, env: &Env) {
+        let now = env.now;
         while let Some((uid, duty)) = self.duties.take_due(now) {
             let Some(pod) = api.pods().get(&uid) else { continue };
             let Some(node) = pod.node.as_ref().and_then(|node| api.node(node)) else {
@@ -74,6 +77,12 @@ impl Kubelets {
             match duty {
                 _ if !machines.is_kubelet_up(&node.name) => self.duties.add(after(now, RETRY), (uid, duty)),
                 Duty::Start | Duty::Finish if pod.deleted.is_some() => {}
+                Duty::Start if env.has(&Outage::PodsStayUnready(app_of(pod).to_owned())) => {
+                    if pod.phase == Phase::Pending {
+                        api.edit_pod(&uid, |pod| pod.phase = Phase::Running);
+                    }
+                    self.duties.add(after(now, RETRY), (uid, duty));
+                }
                 Duty::Start => api.edit_pod(&uid, |pod| (pod.phase, pod.ready) = (Phase::Running, true)),
                 Duty::Finish => {
                     api.edit_pod(&uid, |pod| (pod.phase, pod.has_succeeded) = (Phase::Finished, true))

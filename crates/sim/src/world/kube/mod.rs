@@ -2,6 +2,7 @@
 
 pub mod api;
 pub mod controllers;
+pub mod copy;
 mod deployment;
 pub mod filter;
 pub mod kubelets;

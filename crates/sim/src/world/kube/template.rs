@@ -10,6 +10,7 @@ use slipway_core::time::Timestamp;
 use crate::scenario::App;
 
 pub const NAMESPACE: &str = "default";
+pub const HASH_LABEL: &str = "pod-template-hash";
 const LOCAL_DISKS_ANNOTATION: &str = "example.com/local-disks";
 const SHORTEST_GRACE: Duration = Duration::from_secs(30);
 
@@ -56,9 +57,13 @@ impl Template {
         }
         let mut needs = app.needs.clone();
         needs.requests.cpu += app.admitted_cpu;
+        let mut labels = app_labels(app);
+        if kind == "ReplicaSet" {
+            labels.insert(HASH_LABEL.to_owned(), owner.to_string());
+        }
         let sample = Pod {
             namespace: NAMESPACE.into(),
-            labels: Arc::new(app_labels(app)),
+            labels: Arc::new(labels),
             annotations: Arc::new(annotations),
             owner: Some(Arc::new(reference)),
             needs: Arc::new(needs),
