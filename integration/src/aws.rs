@@ -6,10 +6,12 @@ use aws_sdk_autoscaling::config::{BehaviorVersion, Credentials, Region};
 use aws_sdk_autoscaling::operation::create_auto_scaling_group::builders::CreateAutoScalingGroupFluentBuilder as NewGroup;
 use aws_sdk_autoscaling::types::{AutoScalingGroup, LaunchTemplateSpecification, Tag};
 use aws_sdk_ec2::types::RequestLaunchTemplateData;
+use reqwest::RequestBuilder;
+use serde_json::Value as Json;
 use tokio::sync::Notify;
 
 use crate::fault_proxy::FaultProxy;
-use crate::host::{Host, Process, block_on, fetch, free_port, tool};
+use crate::host::{Host, Process, block_on, fetch, free_port, http, tool};
 
 pub const REGION: &str = "us-east-1";
 pub const ZONE: &str = "us-east-1a";
@@ -60,6 +62,41 @@ impl Aws {
 
     pub fn await_ready(&self) {
         self.process.await_ready(|| fetch(&format!("{}/moto-api/", self.url)).is_some());
+    }
+
+    /// For the services that only a few tests call, and for which the sandbox builds no SDK. moto tells the
+    /// service from the scope of the signature, and checks nothing else of it.
+    fn post(&self, service: &str, complete: impl FnOnce(RequestBuilder) -> RequestBuilder) -> String {
+        let scope =
+            format!("AWS4-HMAC-SHA256 Credential=test/20000101/{REGION}/{service}/aws4_request, Signature=0");
+        let response =
+            block_on(complete(http().post(&self.url).header("authorization", scope)).send()).unwrap();
+        let (status, text) = (response.status(), block_on(response.text()).unwrap());
+        assert!(status.is_success(), "{service}: {text}");
+        text
+    }
+
+    /// In AWS's query protocol.
+    pub fn query(&self, service: &str, params: &[(&str, &str)]) -> String {
+        let body = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(params).finish();
+        self.post(service, |request| {
+            request.header("content-type", "application/x-www-form-urlencoded").body(body)
+        })
+    }
+
+    /// In AWS's JSON protocol.
+    pub fn call(&self, service: &str, target: &str, body: Json) -> Json {
+        let text = self.post(service, |request| {
+            let request = request.header("content-type", "application/x-amz-json-1.0");
+            request.header("x-amz-target", target).body(body.to_string())
+        });
+        serde_json::from_str(&text).unwrap()
+    }
+
+    /// Gives the group's launch template a new latest version.
+    pub fn revise_template(&self, name: &str, data: RequestLaunchTemplateData) {
+        let request = self.ec2.create_launch_template_version().launch_template_name(name);
+        block_on(request.launch_template_data(data).send()).unwrap();
     }
 
     pub fn template_data(instance_type: &str) -> RequestLaunchTemplateData {

@@ -14,6 +14,9 @@ use crate::host::{Task, http};
 
 pub type Params = BTreeMap<String, String>;
 
+/// Calls that change no group, and whose answers are not to be repeated.
+const BESIDE_THE_GROUPS: [&str; 4] = ["GetProducts", "GetParameters", "ReceiveMessage", "DeleteMessage"];
+
 #[derive(Clone)]
 pub enum Fault {
     Throttle,
@@ -169,6 +172,17 @@ impl Faults {
     }
 }
 
+/// A call in the JSON protocol has its whole body under `Body`.
+fn params(headers: &HeaderMap, body: &[u8]) -> Params {
+    let target = headers.get("x-amz-target").and_then(|target| target.to_str().ok()?.rsplit('.').next());
+    match target {
+        Some(action) => {
+            [("Action".into(), action.into()), ("Body".into(), String::from_utf8_lossy(body).into())].into()
+        }
+        None => url::form_urlencoded::parse(body).into_owned().collect(),
+    }
+}
+
 async fn relay(
     State(shared): State<Arc<Shared>>,
     method: Method,
@@ -176,7 +190,7 @@ async fn relay(
     mut headers: HeaderMap,
     body: Bytes,
 ) -> (StatusCode, String) {
-    let params: Params = url::form_urlencoded::parse(&body).into_owned().collect();
+    let params = params(&headers, &body);
     let action = params.get("Action").cloned().unwrap_or_default();
     let (fault, body) = {
         let mut faults = shared.faults.lock();
@@ -211,7 +225,7 @@ async fn relay(
     } else {
         shared.forward(method, &uri.to_string(), headers, body).await
     };
-    if !is_read {
+    if !is_read && !BESIDE_THE_GROUPS.contains(&action.as_str()) {
         shared.faults.lock().note_termination(&params, &text);
         shared.forget();
         shared.writes.notify_one();

@@ -13,6 +13,7 @@ pub mod host;
 mod kubelets;
 pub mod kubernetes;
 pub mod machines;
+mod notices;
 pub mod objects;
 pub mod postgres;
 pub mod relay;

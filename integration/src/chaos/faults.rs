@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use nix::sys::signal::Signal;
 
-use super::stage::{GROUPS, KINDS, Link, Replica, Stage};
+use super::stage::{GROUPS, INSTANCE_TYPES, KINDS, Link, Replica, Stage};
+use crate::aws::Aws;
 use crate::fault_proxy::Fault as Reply;
 
 const WRITES: [&str; 2] = ["SetDesiredCapacity", "TerminateInstanceInAutoScalingGroup"];
@@ -27,6 +28,9 @@ pub enum Fault {
     ThrottleAws,
     FailLaunches,
     LoseAwsReplies,
+    /// For one instance of each group, at the start and again at the end.
+    WarnOfInterruption,
+    ReviseTemplate,
 }
 
 pub type Undo<'a> = Box<dyn FnOnce() + 'a>;
@@ -46,6 +50,8 @@ impl Fault {
             ThrottleAws,
             FailLaunches,
             LoseAwsReplies,
+            WarnOfInterruption,
+            ReviseTemplate,
         ];
         all.extend(KINDS.map(KillAgent));
         all.extend(KINDS.map(PauseAgent));
@@ -153,6 +159,18 @@ impl Fault {
                 misbehave(&["DescribeAutoScalingGroups", WRITES[0], WRITES[1]], Reply::Throttle),
             ),
             Fault::LoseAwsReplies => (free("AWS".into())?, misbehave(&WRITES, Reply::LoseReply)),
+            Fault::WarnOfInterruption => (free("some instances".into())?, {
+                let doomed: Vec<_> = GROUPS.iter().filter_map(|group| aws.instances(group).pop()).collect();
+                let warn = move || doomed.iter().for_each(|instance| aws.warn_of_interruption(instance));
+                warn();
+                Box::new(warn)
+            }),
+            Fault::ReviseTemplate => (free("the launch templates".into())?, {
+                for (group, instance_type) in GROUPS.into_iter().zip(INSTANCE_TYPES) {
+                    aws.revise_template(group, Aws::template_data(instance_type));
+                }
+                Box::new(|| ())
+            }),
             Fault::FailLaunches => (free("the launches".into())?, {
                 aws.proxy.faults.lock().out_of_capacity.extend(GROUPS.map(|group| (group.to_owned(), None)));
                 Box::new(move || GROUPS.into_iter().for_each(|group| aws.restore_capacity(group)))

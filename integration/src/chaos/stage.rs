@@ -14,6 +14,7 @@ use crate::silencer::Silencer;
 use crate::{AgentProcess, Sandbox};
 
 pub const GROUPS: [&str; 2] = ["small", "large"];
+pub const INSTANCE_TYPES: [&str; 2] = ["m5.xlarge", "m5.2xlarge"];
 pub const MAX_SIZE: i32 = 8;
 pub const NAMESPACE: &str = "shop";
 pub const KINDS: [&str; 3] = ["scheduler", "autoscaler", "canary"];
@@ -55,7 +56,7 @@ impl Stage {
     pub fn start() -> Stage {
         let sandbox = Sandbox::with_aws();
         let aws = sandbox.aws();
-        for (name, instance_type) in GROUPS.into_iter().zip(["m5.xlarge", "m5.2xlarge"]) {
+        for (name, instance_type) in GROUPS.into_iter().zip(INSTANCE_TYPES) {
             let template = aws.launch_template(name, instance_type);
             aws.custom_group(name, |group| {
                 group.launch_template(template).new_instances_protected_from_scale_in(true)
@@ -64,11 +65,16 @@ impl Stage {
         // Long enough for the checker to see what ran on an instance that has gone.
         sandbox.machines.set_linger(Duration::from_secs(3));
 
+        let queue = aws.deploy_interruption_queue();
         let addresses = || [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
         let (extenders, webhooks, [server, _]) = (addresses(), addresses(), addresses());
         let replicas = (0..2).flat_map(|n| {
             let gate = format!("--extender-listen {} --webhook-listen {}", extenders[n], webhooks[n]);
-            [("scheduler", gate), ("autoscaler", String::new()), ("canary", "--image slipway:1".into())]
+            [
+                ("scheduler", gate),
+                ("autoscaler", format!("--interruption-queue {queue}")),
+                ("canary", "--image slipway:1".into()),
+            ]
         });
         let (watches, postgres) = (WatchProxy::start(&sandbox.kubernetes.api), &sandbox.postgres);
         let links = [&watches.url, &postgres.address(), &server, &aws.proxy.url]
@@ -113,7 +119,8 @@ impl Stage {
         let budget = json!({"maxUnavailable": 1, "selector": {"matchLabels": {"app": "gated-0"}}});
         sandbox.kubernetes.create(json!({"kind": "PodDisruptionBudget", "metadata": {"name": "gated-0", "namespace": NAMESPACE}, "spec": budget}));
         let timers = "scaleUp: {initialBackoff: 3s, maxBackoff: 5s}, drain: {settleTime: 1s, maxEvictionTime: 10s}, \
-            scaleDown: {unneededTime: 2s, delayAfterAdd: 2s, delayAfterFailure: 2s, utilizationThreshold: 0.8}";
+            scaleDown: {unneededTime: 2s, delayAfterAdd: 2s, delayAfterFailure: 2s, utilizationThreshold: 0.8}, \
+            disruption: {consolidate: true, replaceOutdated: true, maxNodeAge: 3m, surge: true, budgets: [{nodes: 2}]}";
         let groups = GROUPS
             .map(|name| spec("NodeGroup", name, &format!("autoScalingGroup: {name}, maxSize: {MAX_SIZE}")));
         let rest = [

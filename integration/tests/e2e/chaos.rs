@@ -10,8 +10,8 @@ use slipway_integration::objects::{name, spec};
 
 #[test]
 fn the_invariants_hold_through_one_of_every_fault_and_the_cluster_converges() {
-    let report = chaos::run(1, 20, 0, |step| println!("{step}"));
-    assert_eq!(report.faults.len(), 13, "{report:?}");
+    let report = chaos::run(1, 22, 0, |step| println!("{step}"));
+    assert_eq!(report.faults.len(), 15, "{report:?}");
     assert!(
         report.pods_started >= 8 && report.instances_ended > 0 && report.acknowledged_writes >= 4,
         "{report:?}"

@@ -1,6 +1,7 @@
 //! `make bench`: each workload beside its target. A miss is printed, and is no failure.
 #![allow(clippy::unwrap_used)]
 
+mod bill;
 mod gate;
 mod history;
 mod managed_groups;
@@ -18,7 +19,7 @@ use report::Report;
 
 type Bench = fn(&mut Report);
 
-const BENCHES: [(&str, Bench); 11] = [
+const BENCHES: [(&str, Bench); 14] = [
     ("reaction", scaling::reaction),
     ("burst", scaling::burst),
     ("burst-at-once", scaling::burst_at_once),
@@ -26,6 +27,9 @@ const BENCHES: [(&str, Bench); 11] = [
     ("resident", resident::run),
     ("large", planners::large),
     ("variety", planners::variety),
+    ("consolidation", planners::consolidation),
+    ("shrink", bill::shrink),
+    ("days", bill::days),
     ("gate", gate::run),
     ("history", history::run),
     ("managed-groups", managed_groups::run),

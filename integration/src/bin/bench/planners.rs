@@ -15,6 +15,7 @@ use slipway_core::autoscale::{Plans, Snapshot};
 use slipway_core::cloud::{Instance, InstanceType, Launch, Lifecycle, ScalingGroup};
 use slipway_core::cluster::{Cluster, Table};
 use slipway_core::config::Config;
+use slipway_core::disruption;
 use slipway_core::fleet::{Memory, Pauses};
 use slipway_core::gate::{Judge, Scope};
 use slipway_core::spec::Kind;
@@ -61,6 +62,15 @@ pub fn large(report: &mut Report) {
     }
 }
 
+pub fn consolidation(report: &mut Report) {
+    for (cpu, nodes) in [(16, "94% full"), (24, "63% full")] {
+        let (found, title) =
+            (case(&format!("consolidate {cpu}")), format!("5,000 nodes and 150,000 pods, {nodes}"));
+        report.add(&format!("{title}: consolidation plan"), figure(&found, "ms"), "ms", 1000.0);
+        report.add(&format!("{title}: nodes that its moves empty"), figure(&found, "nodes"), "nodes", None);
+    }
+}
+
 pub fn variety(report: &mut Report) {
     for (kind, title, seeds) in
         [("burst", "8 shapes, 3 groups", 1), ("varied", "500 shapes, 50 groups", SEEDS)]
@@ -85,7 +95,7 @@ pub fn run_case(arguments: &[String]) {
     let number = |at: usize| arguments[at].parse::<usize>().unwrap();
     let figures = match arguments[0].as_str() {
         "large" => shrink(number(1) as i64),
-
+        "consolidate" => consolidate(number(1) as i64),
         "burst" => grow(&three_groups(), &BURST.map(|(count, cpu, memory)| (count * number(1), cpu, memory))),
         _ => {
             let mut random = StdRng::seed_from_u64(number(2) as u64);
@@ -156,6 +166,10 @@ impl World {
 
     /// The median time of a pass, and the last plans.
     fn plan(&mut self) -> (f64, Plans) {
+        self.plan_and(|plans, _| plans)
+    }
+
+    fn plan_and<T>(&mut self, go_on: impl Fn(Plans, &Judge<'_>) -> T) -> (f64, T) {
         let (now, scope, revisions, canaries) =
             (Timestamp::now(), Scope::default(), Default::default(), Default::default());
         let World { config, cloud, cluster, memory } = self;
@@ -172,13 +186,15 @@ impl World {
         let mut once = || {
             let started = Instant::now();
             let planned = Plans::new(Snapshot::new(&judge, &Pauses::default(), true), cloud, memory);
-            (millis(started.elapsed()), planned)
+            let result = go_on(planned, &judge);
+            (millis(started.elapsed()), result)
         };
         (median((0..3).map(|_| once().0).collect()), once().1)
     }
 }
 
-fn shrink(cpu: i64) -> Json {
+/// Nodes of this many cores, each with the same pods.
+fn large_world(cpu: i64) -> World {
     let (mut world, group) =
         (World::default(), Group { cpu, memory_gib: cpu * 4, ..three_groups().remove(1) });
     let id = |n: usize| format!("i-{n:017x}");
@@ -207,7 +223,22 @@ fn shrink(cpu: i64) -> Json {
         };
         list(&mut feed, &mut world.cluster.pods, (0..LARGE_NODES * PODS_PER_NODE).map(pod));
     }
-    let (ms, Plans { down: plan, .. }) = world.plan();
+    world
+}
+
+fn consolidate(cpu: i64) -> Json {
+    let mut world = large_world(cpu);
+    for group in three_groups().iter().filter(|group| group.name != "general") {
+        world.add_group(group, Vec::new());
+    }
+    let settings = json!({"disruption": {"consolidate": true}});
+    assert!(world.config.put(Kind::Autoscaler, "default", &settings, Default::default()));
+    let (ms, moves) = world.plan_and(|plans, judge| disruption::proposals(&plans, judge));
+    json!({"ms": ms, "nodes": moves.iter().map(|proposal| proposal.nodes.len()).sum::<usize>()})
+}
+
+fn shrink(cpu: i64) -> Json {
+    let (ms, Plans { down: plan, .. }) = large_world(cpu).plan();
     assert_eq!((plan.stays.len(), plan.unneeded.len() > LARGE_NODES / 2), (LARGE_NODES, cpu > 32));
     json!({"ms": ms})
 }

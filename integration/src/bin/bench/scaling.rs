@@ -23,7 +23,10 @@ const STARTS: usize = 5;
 
 /// The three groups, empty, in a cloud that answers at once. No node boots until `boot_in` says so.
 pub fn cloud() -> Sandbox {
-    let sandbox = Sandbox::bare();
+    with_three_groups(Sandbox::bare())
+}
+
+pub fn with_three_groups(sandbox: Sandbox) -> Sandbox {
     let aws = sandbox.aws();
     for group in three_groups() {
         aws.custom_group(&group.name, |new| {
