@@ -26,8 +26,8 @@ pub(super) enum Blame {
     Demand,
     /// Its group's moves are paused.
     Group,
-    /// The pods of these controllers stay where they are.
-    Workloads(Vec<String>),
+    /// The pods of these controllers, or the nodes with these lodger keys, stay where they are.
+    Barred(Vec<String>),
 }
 
 impl Stop {
@@ -49,7 +49,10 @@ impl Stop {
             }
         }
         let Some(memory) = memory.get_mut(home) else { return };
-        memory.saving_since = None;
+        // Nodes that have been bought are put to use by the next search, before they go for being empty.
+        if !matches!(self.blame, Blame::Demand) || under_way.replacements.is_empty() {
+            memory.saving_since = None;
+        }
         match &self.blame {
             Blame::Nothing | Blame::Demand => {}
             Blame::Group => {
@@ -57,7 +60,7 @@ impl Stop {
                 *setback =
                     Some(Setback::after(setback.as_ref(), under_way.cause, self.why.clone(), settings, now));
             }
-            Blame::Workloads(owners) => {
+            Blame::Barred(owners) => {
                 for owner in owners {
                     let bar = Bar::after(memory.barred.get(owner), self.why.clone(), now);
                     memory.barred.insert(owner.clone(), bar);
@@ -183,5 +186,5 @@ pub(super) fn misprediction(
     }
     let names: Vec<&str> = owners.values().copied().collect();
     let why = format!("pods of {} found no place after their eviction", list(&names, 3));
-    (!names.is_empty()).then(|| Stop::new(why, Blame::Workloads(owners.into_keys().collect())))
+    (!names.is_empty()).then(|| Stop::new(why, Blame::Barred(owners.into_keys().collect())))
 }

@@ -91,7 +91,7 @@ impl Setback {
     }
 }
 
-/// A workload's pods are not moved.
+/// The pods of a workload, or those that share a node, are not moved.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]

@@ -16,6 +16,7 @@ use crate::fleet::{Group, Member, Stage, taints};
 use crate::scale_down::Remark;
 use crate::scale_up::{Quota, offers};
 use crate::taint::{Taint, TaintEffect};
+use crate::text::digest;
 
 /// For finding places again for the pods of one move.
 const RESEAT_STEPS: usize = 2000;
@@ -97,7 +98,7 @@ pub(super) struct Scene<'a> {
     /// By group, the zones of the nodes that have been added to the board.
     bought: Vec<Vec<String>>,
     rollouts: HashSet<&'a Name>,
-    /// By a controller's UID.
+    /// By a controller's UID, or by a lodger key.
     bars: HashMap<&'a str, &'a str>,
 }
 
@@ -239,6 +240,11 @@ impl<'a> Scene<'a> {
         pods
     }
 
+    /// Stands for the node with just the pods that it has now.
+    pub fn lodger_key(&self, slot: usize) -> String {
+        digest(self.movers(slot).iter().map(|pod| &*pod.uid), 16)
+    }
+
     /// Those that will not pass by themselves come first.
     pub fn hindrances(&self, slot: usize) -> Vec<Hindrance> {
         let mut pods: Vec<_> = self.board.slots()[slot].pods.iter().filter(|pod| pod.is_workload()).collect();
@@ -253,6 +259,11 @@ impl<'a> Scene<'a> {
             } else if owner.is_some_and(|uid| self.rollouts.contains(uid)) {
                 found.push(Hindrance::Rollout(pod.clone()));
             }
+        }
+        if !self.bars.is_empty()
+            && let Some(why) = self.bars.get(self.lodger_key(slot).as_str())
+        {
+            found.extend(self.movers(slot).pop().map(|pod| Hindrance::Barred(pod, (*why).to_owned())));
         }
         found.sort_by_key(Hindrance::is_passing);
         found

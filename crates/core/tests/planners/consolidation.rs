@@ -140,8 +140,8 @@ fn deletion_cost_priority_youth_and_a_jobs_work_all_count() {
             pod.started = Some(time.parse().unwrap());
         }
     };
-    assert!(is_worth(0.2, job_since("1970-01-01T01:45:00Z")));
-    assert!(!is_worth(0.2, job_since("1970-01-01T00:00:00Z")));
+    assert!(is_worth(0.5, job_since("1970-01-01T01:45:00Z")));
+    assert!(!is_worth(0.5, job_since("1970-01-01T00:00:00Z")));
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::json;
+use slipway_core::cluster::ZONE_LABEL;
 use slipway_core::decision::Action as Decided;
 
 use super::runs::sound_run;
@@ -138,6 +139,36 @@ fn a_move_whose_pods_the_scheduler_will_not_place_is_not_repeated() {
     assert_eq!(run.evictions().len(), 1);
     assert_eq!(run.decisions(Decided::MoveCalledOff, "found no place after their eviction").len(), 1);
     assert_eq!(run.size_of("main"), 2);
+}
+
+#[test]
+fn a_move_whose_new_node_turns_out_not_to_take_its_pods_is_not_repeated() {
+    let mut scenario = oversized(web());
+    scenario.pools[1].zones = ZONES[..2].iter().map(|zone| (*zone).into()).collect();
+    let mut app = App::new("zonal", 250, 512);
+    app.needs.node_selector.insert(ZONE_LABEL.into(), ZONES[0].into());
+    scenario.at(6 * MINUTE, Action::Scale(Arc::new(app), 1));
+    outage(&mut scenario, Duration::ZERO, Outage::StockOut("small".into(), ZONES[0].into()), HOUR);
+    let run = sound_run(&scenario);
+    let [called_off] = run.decisions(Decided::MoveCalledOff, "no longer fit")[..] else { panic!("not once") };
+    assert!(run.decisions(Decided::Move, "")[1] >= called_off + HOUR);
+}
+
+#[test]
+fn a_new_node_that_other_pods_have_half_filled_is_used_by_the_next_move_at_once() {
+    let mut scenario = stage(vec![pool("thin", 4, 0.4), pool("wide", 16, 0.6)], json!({"consolidate": true}));
+    scenario.settings["scaleDown"]["unneededTime"] = "10m".into();
+    scenario.pools[1].max_size = 1;
+    scenario.pools[1].boot = Some(2 * MINUTE);
+    outage(&mut scenario, Duration::ZERO, Outage::StockOut("wide".into(), ZONES[0].into()), MINUTE);
+    scenario.at(Duration::ZERO, Action::Scale(Arc::new(App::new("large", 3000, 64)), 4));
+    let began = sound_run(&scenario).decisions(Decided::Move, "")[0];
+    scenario.at(began + MINUTE, Action::Scale(Arc::new(App::new("late", 6000, 64)), 1));
+    let run = sound_run(&scenario);
+    let (called_off, moves) =
+        (run.decisions(Decided::MoveCalledOff, "")[0], run.decisions(Decided::Move, ""));
+    assert!(moves[1] < called_off + Duration::from_secs(5), "{called_off:?} {moves:?}");
+    assert_eq!(run.size_of("thin"), 1);
 }
 
 #[test]

@@ -79,7 +79,7 @@ fn add_disruption(scenario: &mut Scenario, random: &mut StdRng) {
     scenario.settings["disruption"] =
         json!({"consolidate": true, "replaceOutdated": true, "surge": true, "budgets": budgets});
     scenario.calm_settings = Some(scenario.settings.clone());
-    scenario.settings["disruption"]["maxNodeAge"] = one_of(["25m", "1h"], random).into();
+    scenario.settings["disruption"]["maxNodeAge"] = one_of(["40m", "90m"], random).into();
     for name in ["lone", "lone-guarded"] {
         let app = App { budget: name.ends_with("guarded").then_some(0), ..App::new(name, 400, 512) };
         scenario.at(Duration::ZERO, Action::Scale(Arc::new(app), 1));

@@ -58,10 +58,12 @@ impl Mover {
             moves.iter_mut().filter(|current| !matches!(current.phase, Phase::Recovering(_) | Phase::Over))
         {
             let Some(seated) = self.seat(scene, &current.record) else {
-                pass.stop(
-                    current,
-                    Stop::new("its pods no longer fit where it had room for them", Blame::Demand),
-                );
+                // Its nodes are paid for by now, and there may be room again when they have come.
+                if matches!(current.phase, Phase::Buying(_)) {
+                    continue;
+                }
+                let blame = blame_for_misfit(scene, &current.record);
+                pass.stop(current, Stop::new("its pods no longer fit where it had room for them", blame));
                 continue;
             };
             if current.phase == Phase::Delivered {
@@ -197,4 +199,16 @@ impl Mover {
             }
         }
     }
+}
+
+/// New nodes that no pod has taken, and that still will not do, are not what the move had counted on: AWS has
+/// chosen another zone or type. It would do so again.
+fn blame_for_misfit(scene: &Scene<'_>, record: &Move) -> Blame {
+    let new: Vec<String> = record.replacements.iter().filter_map(|new| new.instance.clone()).collect();
+    let is_untouched = |slot: &usize| scene.movers(*slot).is_empty();
+    if new.is_empty() || !scene.slots_of_instances(&new).iter().all(is_untouched) {
+        return Blame::Demand;
+    }
+    let sources = scene.slots_of_instances(&record.nodes).into_iter();
+    Blame::Barred(sources.map(|slot| scene.lodger_key(slot)).collect())
 }

@@ -124,7 +124,7 @@ fn stall(sources: &[Source<'_>], limit: Duration) -> Stop {
     }
     Stop::new(
         format!("no pod could be evicted for {}", show(limit)),
-        Blame::Workloads(owners.into_iter().collect()),
+        Blame::Barred(owners.into_iter().collect()),
     )
 }
 
