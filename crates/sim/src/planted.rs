@@ -28,8 +28,11 @@ pub enum Bug {
     OmitsTheDecrement,
     /// `safe-to-evict: "false"` is not read.
     IgnoresProtection,
+    /// `maxSize` is not read.
     IgnoresMaxSize,
+    /// `minSize` is not read.
     IgnoresMinSize,
+    /// A pause is not read.
     IgnoresPauses,
     /// A silent watch is taken to be fresh.
     TrustsStaleViews,
@@ -45,6 +48,7 @@ pub enum Bug {
     ForgetsItsMemory,
     /// A node that has registered is taken to be Ready.
     TakesNodesForReady,
+    /// `disruption.budgets` allow every node.
     IgnoresBudgets,
     /// No node is fenced while a move's pods land. It breaks no rule, and only makes moves fail.
     #[value(skip)]

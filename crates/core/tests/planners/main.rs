@@ -8,6 +8,7 @@ mod consolidation;
 mod drain_rules;
 mod drain_steps;
 mod engine;
+mod fences;
 mod growth;
 mod learning;
 mod notices;

@@ -1,6 +1,6 @@
 //! Drains the nodes of the moves whose replacements are Ready, a round of evictions at a time.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{Current, Mover, Pass, Phase};
 use crate::capacity::Spare;
@@ -162,12 +162,10 @@ impl Mover {
         if let Some(round) = &self.round {
             orders.fences.extend(round.fences.iter().cloned());
         }
-        for site in sites(*inputs) {
-            let is_settled = Record::of(site.node).is_none();
-            if !site.group.takes_fences() || !is_settled {
-                orders.fences.remove(&site.node.name);
-            }
-        }
+        // A node of no group may take pods, and is not ours to taint.
+        let ours = sites(*inputs).filter(|site| site.group.takes_fences() && Record::of(site.node).is_none());
+        let ours: HashSet<&Name> = ours.map(|site| &site.node.name).collect();
+        orders.fences.retain(|node| ours.contains(node));
         if let Some(round) = self.round.as_mut().filter(|_| pass.readiness.may_start) {
             round.start_if_ready(
                 &orders.fences,
