@@ -19,19 +19,27 @@ fn is_a_jobs(pod: &Pod) -> bool {
     pod.owner.as_ref().is_some_and(|owner| &*owner.kind == "Job")
 }
 
-/// The emptiest such nodes of each group, for as long as its other nodes have room for what runs on them.
+/// The emptiest such nodes of each group, for as long as its other nodes have room for what runs on them, and
+/// the empty nodes that are waiting to be removed.
 pub(super) fn nodes(scene: &Scene<'_>) -> BTreeSet<Name> {
     let mut rooms = vec![Resources::default(); scene.spare.len()];
-    let mut candidates = Vec::new();
+    let (mut fading, mut candidates) = (BTreeSet::new(), Vec::new());
     for (&slot, site) in &scene.sites {
-        if !scene.open.contains(&slot) || scene.is_idle(slot) {
+        let may_fade = is_candidate(scene, site) && site.group.takes_fences();
+        if !scene.open.contains(&slot) {
+            continue;
+        }
+        if scene.is_idle(slot) {
+            if may_fade {
+                fading.insert(site.node.name.clone());
+            }
             continue;
         }
         let Resources { cpu, memory, .. } = scene.board.slots()[slot].free;
         rooms[site.index].add(&Resources { cpu, memory, ..Resources::default() });
         let pods = scene.movers(slot);
         let runs_only_jobs = !pods.is_empty() && pods.iter().all(|pod| is_a_jobs(pod));
-        if !runs_only_jobs || !is_candidate(scene, site) || !site.group.takes_fences() {
+        if !runs_only_jobs || !may_fade {
             continue;
         }
         let all = &site.node.allocatable;
@@ -44,7 +52,7 @@ pub(super) fn nodes(scene: &Scene<'_>) -> BTreeSet<Name> {
     }
     candidates.sort_by(|a, b| a.0.total_cmp(&b.0).then(a.1.cmp(&b.1)));
 
-    let (mut fading, mut spare) = (BTreeSet::new(), scene.spare.clone());
+    let mut spare = scene.spare.clone();
     for (_, slot) in candidates {
         let site = &scene.sites[&slot];
         let (room, all) = (&mut rooms[site.index], &site.node.allocatable);

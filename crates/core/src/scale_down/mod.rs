@@ -154,9 +154,25 @@ fn is_cluster_unready(fleet: &Fleet, slots: &[Slot]) -> bool {
         && unready * 100 > slots.len() * limits.max_unready_percent as usize
 }
 
+/// The slots of the nodes whose timers are running.
+fn longest_unneeded_first(fleet: &Fleet, simulation: &Simulation<'_>) -> Vec<usize> {
+    let mut timers = Vec::new();
+    for (member, node) in fleet.groups.iter().flat_map(Group::nodes) {
+        if let Some(since) = member.sighting.unneeded_since
+            && let Some(slot) = simulation.board.find(&node.name)
+        {
+            timers.push((since, slot));
+        }
+    }
+    timers.sort_unstable();
+    timers.into_iter().map(|(_, slot)| slot).collect()
+}
+
 impl<'a> Planner<'a> {
     fn new(fleet: &'a Fleet, mut simulation: Simulation<'a>, now: Timestamp) -> Planner<'a> {
         let mut turns = Turns::new(&fleet.settings.scale_down);
+        // A node that is given the pods of a drain under way loses its timer.
+        simulation.spare_last(longest_unneeded_first(fleet, &simulation).into_iter());
         for (_, node) in fleet.groups.iter().flat_map(Group::nodes) {
             if let Some(record) = Record::of(node)
                 && let Some(slot) = simulation.board.find(&node.name)

@@ -65,7 +65,8 @@ fn an_image_on_which_pods_fail_stops_the_rollout_and_the_tried_node_is_kept() {
     scenario.calm = Duration::ZERO;
     let run = sound_run(&scenario);
     assert_eq!((run.evictions().len(), run.terminations_of("main").len()), (1, 0));
-    assert_eq!(run.mentions("edits node-0000").len(), 3, "it is marked, drained and put back in service");
+    assert_eq!((run.mentions("Mark, because").len(), run.mentions("node-00001: Unmark").len()), (1, 1));
+    assert_eq!(run.mentions(": Fence").len(), run.mentions(": Unfence").len());
     assert_eq!(run.mentions("starts no move until").len(), 1);
 }
 

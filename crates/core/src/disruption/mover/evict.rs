@@ -203,7 +203,8 @@ impl Mover {
 /// chosen another zone or type. It would do so again.
 fn blame_for_misfit(scene: &Scene<'_>, record: &Move) -> Blame {
     let new: Vec<String> = record.replacements.iter().filter_map(|new| new.instance.clone()).collect();
-    let is_untouched = |slot: &usize| scene.movers(*slot).is_empty();
+    // The board also has the waiting pods that are about to land.
+    let is_untouched = |slot: &usize| !scene.board.slots()[*slot].has_workloads();
     if new.is_empty() || !scene.slots_of_instances(&new).iter().all(is_untouched) {
         return Blame::Demand;
     }
