@@ -50,6 +50,9 @@ pub async fn take(kube: &Kube, cloud: &dyn Cloud, mut config: Config) -> anyhow:
             );
         }
     }
+    if groups.is_empty() && cluster.nodes.is_empty() {
+        bail!("the cluster has no nodes; name its groups with -f");
+    }
     if groups.is_empty() {
         bail!(
             "none of the cluster's {} is in an Auto Scaling group of this AWS account and region",

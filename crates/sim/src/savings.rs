@@ -6,16 +6,19 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_core::autoscale::Plans;
+use slipway_core::autoscale::{NodeSummary, Plans, list_nodes};
+use slipway_core::capacity::Spare;
 use slipway_core::cluster::Cluster;
 use slipway_core::config::{Config, Object};
 use slipway_core::decision::{Action, Subject};
 use slipway_core::disruption::{self, Obstacle};
 use slipway_core::drain::ANNOTATION;
 use slipway_core::fleet::{Fleet, Group, GroupMemory, Memory, taints};
+use slipway_core::gate::Judge;
 use slipway_core::price::Price;
 use slipway_core::schema::Reader;
 use slipway_core::spec::{AutoscalerSpec, Disruption};
+use slipway_core::text::count;
 use slipway_core::time::{Timestamp, elapsed};
 
 use crate::agenda::earliest;
@@ -46,6 +49,8 @@ pub struct Report {
     pub evictions: usize,
     /// The dearest first.
     pub obstacles: Vec<Obstacle>,
+    /// The nodes that were not considered for a reason of their own, the dearest first.
+    pub left_alone: Vec<NodeSummary>,
     /// If not, the cluster is too large for that, and `possible` is the cost after the moves found by then.
     pub has_settled: bool,
 }
@@ -58,6 +63,8 @@ pub struct GroupReport {
     pub nodes_possible: u32,
     pub now: Price,
     pub possible: Price,
+    /// What keeps its nodes whatever their pods are, as the end of a sentence about it.
+    pub limit: Option<String>,
 }
 
 /// `fleet` is the survey of `cluster` under `config`. Its groups' memories have the prices.
@@ -85,8 +92,9 @@ pub fn estimate(cluster: Cluster, fleet: &Fleet, config: &Config, now: Timestamp
         agent.watch(changes);
     }
     let has_settled = agent.steps() < most_steps;
-    let (groups, obstacles) =
-        agent.inspect(|plans, judge| (compare(fleet, plans), disruption::obstacles(plans, judge)));
+    let (groups, obstacles, left_alone) = agent.inspect(|plans, judge| {
+        (compare(fleet, plans), disruption::obstacles(plans, judge), left_alone(plans, judge))
+    });
     let journal = std::mem::take(&mut world.borrow_mut().env.journal);
     let is_eviction =
         |entry: &Entry| matches!(entry, Entry::Evicted { pod, by: Actor::Slipway } if !is_daemon(pod));
@@ -97,6 +105,7 @@ pub fn estimate(cluster: Cluster, fleet: &Fleet, config: &Config, now: Timestamp
         moves: moves(&journal),
         evictions: journal.0.iter().filter(|(_, entry)| is_eviction(entry)).count(),
         obstacles,
+        left_alone,
         has_settled,
     }
 }
@@ -171,9 +180,34 @@ fn compare(before: &Fleet, after: &Plans) -> Vec<GroupReport> {
             nodes_possible: new.size() - going.len() as u32,
             now: before.tariff(old).total(),
             possible: tariff.total().minus(going.iter().map(|member| tariff.of_member(member)).sum()),
+            limit: limit(new, &after.fleet),
         });
     }
     reports
+}
+
+fn left_alone(plans: &Plans, judge: &Judge<'_>) -> Vec<NodeSummary> {
+    let mut nodes = list_nodes(plans, judge.cluster, judge.now);
+    nodes.retain(|node| matches!(node.state, "Protected" | "Rollout" | "Unready" | "Cordoned"));
+    let price = |node: &NodeSummary| node.price.unwrap_or_default().per_hour;
+    nodes.sort_by(|a, b| price(b).total_cmp(&price(a)));
+    nodes
+}
+
+fn limit(group: &Group, fleet: &Fleet) -> Option<String> {
+    if group.size() == 0 {
+        None
+    } else if let Some(why) = &group.hands_off {
+        Some(format!("is left alone: {why}"))
+    } else if !group.scale_down.enabled {
+        Some("keeps its nodes, since scaleDown.enabled is false".to_owned())
+    } else if !group.consolidates(&fleet.settings) {
+        Some("is not consolidated, since it has headroom or disruption.consolidate is false".to_owned())
+    } else if !Spare::of(group).covers(group.cloud.unit()) {
+        Some(format!("stays at its minimum of {}", count(group.size() as usize, "node")))
+    } else {
+        None
+    }
 }
 
 /// With the removals of empty nodes and the purchases for waiting pods, and without the moves that were called off.

@@ -118,7 +118,7 @@ fn a_new_image_behind_a_parameter_is_shown_and_one_that_never_joins_leaves_the_o
 
 #[test]
 fn savings_needs_no_server_agent_or_spec_and_changes_nothing() {
-    let (sandbox, _) = oversized();
+    let (sandbox, old_node) = oversized();
     let (kubernetes, aws) = (&sandbox.kubernetes, sandbox.aws());
     aws.create_group("kept", "m5.4xlarge");
     for group in ["small", "kept"] {
@@ -140,6 +140,31 @@ fn savings_needs_no_server_agent_or_spec_and_changes_nothing() {
 
     let text = savings("").ok();
     assert!(text.contains("Prices with a ~ are modelled") && text.contains("default/bare"), "{text}");
+    assert!(text.lines().next().unwrap().ends_with("(modelled)."), "{text}");
+
+    let kept = |name: &str, more: &str| {
+        spec("NodeGroup", name, &format!("autoScalingGroup: {name}, maxSize: 5, {more}"))
+    };
+    let limits = [kept("big", "minSize: 1"), kept("kept", "scaleDown: {enabled: false}")];
+    let file = sandbox.host.write("limits.yaml", limits.join("---\n"));
+    let report: Json = serde_json::from_str(&savings(&format!("-o json -f {file}")).ok()).unwrap();
+    let notes = report["notes"].to_string();
+    assert!(
+        notes.contains("big stays at its minimum of 1 node") && notes.contains("kept keeps its nodes"),
+        "{notes}"
+    );
+
+    let protection = json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}});
+    kubernetes.patch("Node", &old_node, protection);
+    let report: Json = serde_json::from_str(&savings("-o json").ok()).unwrap();
+    let notes = report["notes"].to_string();
+    assert!(notes.contains(&old_node) && notes.contains("karpenter.sh/do-not-disrupt"), "{notes}");
+    let unprotected = json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": null}}});
+    kubernetes.patch("Node", &old_node, unprotected);
+
+    let settings = |cluster: &str| json!({"apiVersion": "slipway.dev/v1", "kind": "Autoscaler", "metadata": {"name": "default", "cluster": cluster}, "spec": {}});
+    let file = sandbox.host.write("two.yaml", format!("{}\n---\n{}\n", settings("prod"), settings("dev")));
+    savings(&format!("-f {file}")).fails(2, "dev, prod");
 
     let pricing = "pricing: {onDemand: {m5.8xlarge: 1.536, m5.4xlarge: 0.768, m5.large: 0.096}}";
     let file = sandbox.host.write("pricing.yaml", spec("Autoscaler", "default", pricing));

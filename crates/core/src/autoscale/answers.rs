@@ -70,6 +70,17 @@ impl<'a> Inspection<'a> {
     }
 
     pub fn explain(&self, plans: &Plans, drains: &Drains) -> Answer {
+        let mut answer = self.explain_stay(plans, drains);
+        for group in &plans.fleet.groups {
+            let own = group.nodes().find(|(_, node)| node.name == self.node.name);
+            if let Some(why) = own.and_then(|(member, _)| group.outdated(member)) {
+                answer.findings.insert(0, (Subject::node(self.node), format!("is outdated: {why}")));
+            }
+        }
+        answer
+    }
+
+    fn explain_stay(&self, plans: &Plans, drains: &Drains) -> Answer {
         let name = &self.node.name;
         match (plans.down.stays.get(name), drains.contains(name)) {
             (Some(stay @ (Stay::Draining(..) | Stay::Removed(_))), true) => {

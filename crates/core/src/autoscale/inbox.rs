@@ -180,7 +180,7 @@ impl Inbox {
             alerts.push(Alert::new(Subject::Aws, format!("the interruption queue cannot be read: {error}")));
         }
         let troubles = [
-            (&mut self.unreadable, "message", "on the interruption queue could not be read and were dropped"),
+            (&mut self.unreadable, "message", "on the interruption queue could not be read"),
             (&mut self.refused_hooks, "lifecycle action", "could not be completed"),
         ];
         for (trouble, noun, what) in troubles {

@@ -9,13 +9,14 @@ use crate::cloud::ScalingGroup;
 use crate::cluster::Name;
 use crate::config::Config;
 use crate::decision::Subject;
-use crate::disruption;
+use crate::disruption::{self, Allowance};
 use crate::fleet::{Group, Member, Memory};
 use crate::ids::ScalingGroupName;
 use crate::price::Price;
-use crate::scale_down::Stay;
+use crate::scale_down::{Remark, Stay};
 use crate::scale_up::Bans;
 use crate::text::count;
+use crate::time::Wake;
 
 const MAX_UNPLACED: usize = 100;
 
@@ -45,6 +46,7 @@ impl Preview {
             findings.push((Subject::group(name), "its Auto Scaling group does not exist".to_owned()));
         }
         let (mut cost_then, mut added, mut removed) = (plans.fleet.cost(), 0, 0);
+        let mut is_held_up = false;
         for group in &plans.fleet.groups {
             let tariff = plans.fleet.tariff(group);
             if let Some(growth) = plans.up.growth.get(&group.name) {
@@ -54,7 +56,10 @@ impl Preview {
                 added += growth.zones.len();
             }
             for (member, node, stay) in leaving(group, &plans) {
-                if *stay != Stay::Destination {
+                if let Some(remark) = plans.down.remarks.get(node).filter(|remark| remark.is_of_a_budget()) {
+                    findings.push((Subject::Node(node.clone()), format!("would go, but {}", remark.text)));
+                    is_held_up = true;
+                } else if *stay != Stay::Destination {
                     findings.push((Subject::Node(node.clone()), stay.to_string()));
                 }
                 cost_then = cost_then.minus(tariff.of_member(member));
@@ -65,8 +70,14 @@ impl Preview {
                 findings.push((Subject::Node(under_way.id.as_str().into()), text));
             }
         }
+        let allowance = Allowance::new(&plans.fleet, snapshot.judge.now, &mut Wake::default());
         for proposal in disruption::proposals(&plans, snapshot.judge) {
-            findings.push((Subject::Node(proposal.nodes[0].clone()), format!("would {proposal}")));
+            let mut text = format!("would {proposal}");
+            if proposal.is_frozen(&allowance) {
+                text = format!("{text}; but {}", Remark::frozen().text);
+                is_held_up = true;
+            }
+            findings.push((Subject::Node(proposal.nodes[0].clone()), text));
             cost_then = cost_then.minus(proposal.saving);
             added += proposal.replacements.len();
             removed += proposal.nodes.len();
@@ -81,7 +92,7 @@ impl Preview {
         }
         let summary = format!(
             "The autoscaler would add {} and remove {removed}. The groups cost {:.2} an hour now, and would \
-             cost {:.2}.{}",
+             cost {:.2}.{}{}",
             count(added, "node"),
             self.cost_now.per_hour,
             // A sum that has come down to nothing may be left a hair below it.
@@ -91,6 +102,7 @@ impl Preview {
             } else {
                 ""
             },
+            if is_held_up { " Budgets hold some of this up for now." } else { "" },
         );
         Answer { state: if added + removed == 0 { "Settled" } else { "Changes" }, summary, findings }
     }

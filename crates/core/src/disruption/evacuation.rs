@@ -7,10 +7,12 @@ use std::time::Duration;
 use super::{Departure, Inputs, Orders};
 use crate::capacity::Spare;
 use crate::cluster::{Name, Pod};
-use crate::drain::{Cause, Clearance, Record, Step};
+use crate::decision::{Action, Alert, Decision, Subject};
+use crate::drain::{Blocker, Cause, Clearance, Fate, Record, Rules, Step};
 use crate::fleet::{Group, Stage, taints};
 use crate::interruption::{Doomed, Kind, doomed_nodes};
 use crate::scale_down::Remark;
+use crate::text::{count, list};
 use crate::time::{Timestamp, after};
 
 /// Between the end of a pod's grace period and the end of its node.
@@ -20,9 +22,13 @@ const RETRY: Duration = Duration::from_secs(2);
 pub(crate) fn evacuate(inputs: Inputs<'_>, orders: &mut Orders) {
     let Inputs { judge, fleet, .. } = inputs;
     let mut doomed = doomed_nodes(fleet, judge.cluster, judge.now, &mut orders.wake);
-    for Doomed { node, doom, .. } in &doomed {
-        let remark = Remark::new("Interrupted", format!("it has had notice of {}", doom.kind));
-        orders.remarks.insert(node.name.clone(), remark);
+    for Doomed { group, node, doom, .. } in &doomed {
+        orders.remarks.insert(node.name.clone(), Remark::new("Interrupted", doom.to_string()));
+        // The inbox records the other kinds.
+        if doom.kind == Kind::HandlerTaint && doom.since == judge.now {
+            let decision = Decision::act(Subject::node(node), Action::Interrupt, doom);
+            orders.decisions.push(decision.in_dry_run(group.dry_run));
+        }
     }
     doomed.retain(|doomed| doomed.group.is_live() && doomed.doom.kind != Kind::HandlerTaint);
     if doomed.is_empty() {
@@ -45,6 +51,7 @@ pub(crate) fn evacuate(inputs: Inputs<'_>, orders: &mut Orders) {
             || expected.is_some_and(|node| node.ready && !starting.contains(&node.name))
     };
 
+    let rules = Rules::for_fleet(fleet, judge);
     let mut spares: HashMap<&str, Spare> = HashMap::new();
     for doomed in &doomed {
         let name = &doomed.node.name;
@@ -61,9 +68,7 @@ pub(crate) fn evacuate(inputs: Inputs<'_>, orders: &mut Orders) {
             // Any other drain would stop at a pod that cannot go, and put the node back in service.
             Some(record) if Cause::of(doomed.node) != Some(Cause::Interruption) => {
                 if record.step <= Step::Evicting {
-                    orders
-                        .call_offs
-                        .insert(name.clone(), format!("the node has had notice of {}", doomed.doom.kind));
+                    orders.call_offs.insert(name.clone(), doomed.doom.to_string());
                 }
                 continue;
             }
@@ -80,8 +85,27 @@ pub(crate) fn evacuate(inputs: Inputs<'_>, orders: &mut Orders) {
                 clearance.pods.insert(pod.uid.clone());
             }
         }
+        orders.alerts.extend(casualties(doomed, &pods[name], &clearance, &rules));
         orders.clearances.insert(name.clone(), clearance);
     }
+}
+
+/// It is only a note while there is time, since a disruption budget may yet let the pods go.
+fn casualties(doomed: &Doomed<'_>, pods: &[&Pod], clearance: &Clearance, rules: &Rules<'_>) -> Option<Alert> {
+    let (mut kept, mut advisory) = (Vec::new(), true);
+    for pod in pods {
+        if matches!(rules.fate(pod), Fate::Block(Blocker::Protected(_) | Blocker::Budget(_))) {
+            kept.push(pod.to_string());
+            advisory &= !clearance.overdue.contains(&pod.uid);
+        }
+    }
+    if kept.is_empty() {
+        return None;
+    }
+    kept.sort();
+    let number = count(kept.len(), "pod");
+    let message = format!("has {number} that cannot be evicted: {}; {}", list(&kept, 3), doomed.doom);
+    Some(Alert { advisory, ..Alert::new(Subject::node(doomed.node), message) })
 }
 
 /// It counts the nodes on their way. Waiting for them to join would have AWS replace this one as well.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::scene::{Landing, Scene};
-use super::{Move, Replacement};
+use super::{Allowance, Move, Replacement};
 use crate::capacity::Offer;
 use crate::cluster::Name;
 use crate::drain::Cause;
@@ -53,6 +53,11 @@ pub struct Proposal {
 }
 
 impl Proposal {
+    /// Whether a budget allows none of its kind now.
+    pub(crate) fn is_frozen(&self, allowance: &Allowance) -> bool {
+        self.instances.iter().any(|(group, _)| allowance.is_frozen(*group, self.cause))
+    }
+
     /// `bought` has each new node with its slot.
     pub(super) fn new(
         scene: &Scene<'_>,

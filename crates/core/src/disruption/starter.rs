@@ -179,6 +179,11 @@ impl Starter {
         let mut wake = savings.wake;
         wake.merge(renewals.wake);
         self.remarks = savings.remarks;
+        let is_busy = |node: &&Name| scene.board.find(node).is_some_and(|slot| !scene.is_idle(slot));
+        for node in self.fading.iter().filter(is_busy) {
+            let why = "it runs only Jobs, and has a fence so that it runs empty";
+            self.remarks.insert(node.clone(), Remark::new("Fading", why));
+        }
         self.remarks.extend(renewals.remarks);
 
         let (mut started, mut next, mut first_ripe) = (Vec::new(), Vec::new(), Wake::default());
@@ -300,8 +305,7 @@ impl Starter {
                 orders
                     .decisions
                     .push(Decision::conclusion(subject, Action::Move, &proposal).in_dry_run(true));
-                let remark =
-                    Remark::new("Removable", format!("but for the dry run, a move would {proposal}"));
+                let remark = Remark::in_dry_run(&proposal);
                 self.remarks.extend(proposal.nodes.iter().map(|node| (node.clone(), remark.clone())));
             }
         }

@@ -137,7 +137,7 @@ impl Group {
     }
 
     /// A headroom policy keeps spare room on purpose.
-    pub(crate) fn consolidates(&self, settings: &AutoscalerSpec) -> bool {
+    pub fn consolidates(&self, settings: &AutoscalerSpec) -> bool {
         self.spec.policy(settings).consolidate && self.scale_down.enabled && self.spec.headroom.is_none()
     }
 

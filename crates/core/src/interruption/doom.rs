@@ -1,5 +1,6 @@
 //! What a group remembers of an instance that it is going to lose.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,6 +32,16 @@ pub struct Doom {
     /// Until it has been completed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hook: Option<Hook>,
+}
+
+impl fmt::Display for Doom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "it is to go after {}", self.kind)?;
+        if let Some(deadline) = self.deadline {
+            write!(f, ", and ends at {}", deadline.strftime("%Y-%m-%d %H:%M:%S UTC"))?;
+        }
+        Ok(())
+    }
 }
 
 impl Doom {
@@ -88,10 +99,9 @@ pub(crate) fn take_notice(
     } else if matches!(notice.kind, Kind::SpotWarning | Kind::Rebalance) {
         history::add(memory, pool);
     }
-    let deadline =
-        doom.deadline.map(|time| format!(", and ends at {}", time.strftime("%Y-%m-%d %H:%M:%S UTC")));
+    let message = doom.to_string();
     memory.doomed.insert(instance.id.clone(), doom);
-    Some(format!("it has had notice of {}{}", notice.kind, deadline.unwrap_or_default()))
+    Some(message)
 }
 
 /// A handler's taint is its own notice, and lasts as long as the node has it.

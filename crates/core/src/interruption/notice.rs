@@ -32,7 +32,7 @@ impl fmt::Display for Kind {
         f.write_str(match self {
             Kind::SpotWarning => "a Spot interruption warning",
             Kind::Rebalance => "a rebalance recommendation",
-            Kind::Maintenance => "scheduled maintenance",
+            Kind::Maintenance => "a notice of scheduled maintenance",
             Kind::StateChange => "a shutdown of its instance",
             Kind::LifecycleHook => "a terminate lifecycle hook",
             Kind::HandlerTaint => "the node termination handler's taint",

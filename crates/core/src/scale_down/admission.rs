@@ -97,9 +97,7 @@ impl Planner<'_> {
     pub(super) fn has_budget(&mut self, candidate: &Candidate<'_>, cause: DisruptionCause) -> bool {
         let has_budget = self.allowance.left_for_removals(candidate.index, cause) > 0;
         if !has_budget {
-            let remark =
-                Remark::new("Budget", format!("a budget allows no more nodes to go for the cause {cause}"));
-            self.plan.remarks.insert(candidate.node.name.clone(), remark);
+            self.plan.remarks.insert(candidate.node.name.clone(), Remark::over_budget(cause));
         }
         has_budget
     }

@@ -1,6 +1,7 @@
 use std::borrow::Cow;
 
-use crate::disruption::Setback;
+use crate::disruption::{Proposal, Setback};
+use crate::spec::DisruptionCause;
 
 /// What is said of a node in place of its [`Stay`](super::Stay), where a budget or a move knows more.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -10,6 +11,9 @@ pub struct Remark {
     pub word: &'static str,
     pub text: Cow<'static, str>,
 }
+
+const REMOVABLE: &str = "Removable";
+const BUDGET: &str = "Budget";
 
 impl Remark {
     pub(crate) fn new(word: &'static str, text: impl Into<Cow<'static, str>>) -> Remark {
@@ -24,7 +28,23 @@ impl Remark {
     }
 
     pub(crate) fn frozen() -> Remark {
-        Remark::new("Budget", "a budget allows no disruption now")
+        Remark::new(BUDGET, "a budget allows no disruption now")
+    }
+
+    pub(crate) fn over_budget(cause: DisruptionCause) -> Remark {
+        Remark::new(BUDGET, format!("a budget allows no more nodes to go for the cause {cause}"))
+    }
+
+    pub(crate) fn is_of_a_budget(&self) -> bool {
+        self.word == BUDGET
+    }
+
+    pub(crate) fn in_dry_run(proposal: &Proposal) -> Remark {
+        Remark::new(REMOVABLE, format!("but for the dry run, a move would {proposal}"))
+    }
+
+    pub(crate) fn is_of_a_dry_run(&self) -> bool {
+        self.word == REMOVABLE
     }
 
     pub(crate) fn queued() -> Remark {

@@ -11,6 +11,7 @@ mod engine;
 mod fences;
 mod growth;
 mod learning;
+mod move_reports;
 mod notices;
 mod outdated;
 mod own_work;

@@ -3,12 +3,13 @@
 use serde_json::{Value as Json, json};
 use slipway_core::autoscale::Outcome;
 use slipway_core::cloud::{LaunchFailure, Market, Message};
+use slipway_core::decision::Action;
 use slipway_core::ids::ScalingGroupName;
 use slipway_core::interruption::{Kind, Unreadable, read_message};
 use slipway_core::taint::{Taint, TaintEffect};
 use slipway_core::time::{Timestamp, elapsed};
 
-use crate::rig::{Rig, drained, resizes};
+use crate::rig::{Rig, decisions, drained, resizes};
 use crate::world::needs;
 
 fn event(source: &str, kind: &str, detail: Json) -> Json {
@@ -124,6 +125,30 @@ fn a_warning_for_a_dead_instance_spares_the_one_that_has_its_node_name_now() {
     receive(&mut rig, &warning(&node));
     let round = rig.step();
     assert_eq!((drained(&round).len(), resizes(round).len()), (0, 0));
+}
+
+#[test]
+fn a_pod_that_cannot_be_evicted_in_time_gets_a_note_and_then_an_alert() {
+    let (mut rig, node) = busy();
+    rig.world.annotate("web", "karpenter.sh/do-not-disrupt", "true");
+    receive(&mut rig, &warning(&node));
+    assert!(rig.notes().contains("that cannot be evicted: default/web"), "{}", rig.notes());
+    assert_eq!(rig.alerts(), "");
+    let round = rig.step();
+    assert!(round.plans.down.remarks[node.as_str()].text.contains(", and ends at "));
+    rig.world.pass(110);
+    assert!(rig.alerts().contains("that cannot be evicted: default/web"), "{}", rig.alerts());
+}
+
+#[test]
+fn the_termination_handlers_taint_is_recorded_once() {
+    let (mut rig, node) = busy();
+    let taint = Taint::new("aws-node-termination-handler/spot-itn", "event", TaintEffect::NoSchedule);
+    rig.world.node(&node).taints.push(taint);
+    for expected in [1, 0] {
+        assert_eq!(decisions(&rig.step(), Action::Interrupt).len(), expected);
+        rig.world.pass(1);
+    }
 }
 
 #[test]

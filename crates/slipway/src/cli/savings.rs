@@ -1,5 +1,7 @@
 //! `slipway savings`.
 
+use std::collections::BTreeSet;
+
 use serde_json::{Value as Json, json};
 use slipway_agent::kubernetes::Kube;
 use slipway_autoscaler::census::{self, Census};
@@ -27,9 +29,10 @@ pub async fn savings(input: Option<Input>, assume_role: Option<String>, format: 
     let kube = Kube::connect().await?;
     let options = slipway_aws::Options { assume_role, template_ttl: std::time::Duration::MAX };
     let cloud = slipway_aws::Aws::new(options).await.map_err(|why| Failure::new(Exit::Invalid, why))?;
-    let Census { cluster, config, fleet, now, notes, .. } = census::take(&kube, &cloud, specs).await?;
+    let Census { cluster, config, fleet, now, mut notes, .. } = census::take(&kube, &cloud, specs).await?;
     let report = tokio::task::spawn_blocking(move || estimate(cluster, &fleet, &config, now)).await;
     let report = report.map_err(anyhow::Error::from)?;
+    notes.extend(limits(&report));
     if matches!(format, Format::Json | Format::Yaml) {
         return print_value(&to_json(&report, &notes), format);
     }
@@ -45,12 +48,35 @@ fn specs(input: Option<Input>) -> Result<Config> {
     let mut config = Config::default();
     let Some(input) = input else { return Ok(config) };
     input.check()?;
+    let mut clusters = BTreeSet::new();
     for manifest in input.drafts.into_iter().filter_map(|draft| draft.manifest) {
         if matches!(manifest.key.kind, Kind::NodeGroup | Kind::Autoscaler) {
             config.put(manifest.key.kind, &manifest.key.name, &manifest.json, Stamp::default());
+            clusters.insert(manifest.key.cluster);
         }
     }
+    if clusters.len() > 1 {
+        let clusters = list(&Vec::from_iter(clusters), 5);
+        let why = format!("the specs are for the clusters {clusters}; give those of the kubeconfig's alone");
+        return Err(Failure::new(Exit::Invalid, why));
+    }
     Ok(config)
+}
+
+/// What keeps nodes, other than their pods.
+fn limits(report: &Report) -> Vec<String> {
+    let mut notes = Vec::new();
+    for group in &report.groups {
+        notes.extend(group.limit.as_ref().map(|limit| format!("{} {limit}", group.name)));
+    }
+    for node in report.left_alone.iter().take(SHOWN_OBSTACLES) {
+        let price = node.price.unwrap_or_default();
+        notes.push(format!("{}, at {price}, is left alone: {}", node.name, node.reason));
+    }
+    if report.left_alone.len() > SHOWN_OBSTACLES {
+        notes.push(format!("in all, {} nodes are left alone", report.left_alone.len()));
+    }
+    notes
 }
 
 /// A sum that has come down to nothing may be left a hair below it.
@@ -130,7 +156,12 @@ fn to_json(report: &Report, notes: &[String]) -> Json {
 
 fn print_summary(report: &Report) -> Result {
     let (now, possible) = (rounded(report.now), rounded(report.possible));
-    say(format!("The groups cost {now:.3} USD an hour now, and could cost {possible:.3}."))?;
+    let is_modelled = report.now.plus(report.possible).is_modelled();
+    let remark = if is_modelled { " (modelled)" } else { "" };
+    say(format!("The groups cost {now:.3} USD an hour now, and could cost {possible:.3}{remark}."))?;
+    if possible > now {
+        say("That is more, since waiting pods or a group's minimum call for more nodes.")?;
+    }
     if possible < now {
         let (percent, monthly) = (100.0 * (now - possible) / now, (now - possible) * HOURS_A_MONTH);
         say(format!(
@@ -141,7 +172,7 @@ fn print_summary(report: &Report) -> Result {
     if !report.has_settled {
         say("The cluster is too large to be played to the end, so more may be possible.")?;
     }
-    if report.now.plus(report.possible).is_modelled() {
+    if is_modelled {
         say("Prices with a ~ are modelled.")?;
     }
     let mut rows = Vec::new();

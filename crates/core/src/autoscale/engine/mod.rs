@@ -28,7 +28,7 @@ use crate::fleet::{Group, GroupMemory, Memory, taints};
 use crate::gate::Judge;
 use crate::ids::{InstanceId, ScalingGroupName};
 use crate::node_change::NodeChange;
-use crate::scale_down::Stay;
+use crate::scale_down::{Remark, Stay};
 use crate::taint::TaintEffect;
 use crate::time::{Timestamp, Wake};
 
@@ -103,6 +103,7 @@ impl Engine {
     pub fn step(&mut self, snapshot: Snapshot<'_>) -> Round {
         let (judge, now) = (snapshot.judge, snapshot.judge.now);
         self.cloud.want(Poll::of(judge.config).groups);
+        self.call_off_orphaned_moves();
         let wanted = self.cloud.wanted();
         self.memory.retain(|name, _| wanted.iter().any(|group| group.as_str() == name));
         self.resizes.retain(wanted);
@@ -377,6 +378,9 @@ impl Engine {
         let notable = plans.down.stays.iter().filter(|(_, stay)| {
             matches!(stay, Stay::Blocked(..) | Stay::NoPlace(_) | Stay::Unneeded(_) | Stay::Protected(_))
         });
+        // Two conclusions about one node would each be recorded again whenever the other had been.
+        let notable =
+            notable.filter(|(node, _)| !plans.down.remarks.get(*node).is_some_and(Remark::is_of_a_dry_run));
         for (node, stay) in notable.take(MAX_KEPT) {
             self.record(Decision::conclusion(Subject::Node(node.clone()), Action::Keep, stay));
         }

@@ -23,6 +23,20 @@ impl Engine {
         }
     }
 
+    /// A move is forgotten with the memory of its group, and its drains end for want of a clearance.
+    pub(super) fn call_off_orphaned_moves(&mut self) {
+        for (name, memory) in &self.memory {
+            if self.cloud.wanted().iter().any(|group| group.as_str() == name) {
+                continue;
+            }
+            for under_way in memory.moves.iter().filter(|under_way| under_way.stopped.is_none()) {
+                let why = format!("no NodeGroup has {name} any more; the move was to {}", under_way.summary);
+                let subject = Subject::Node(under_way.id.as_str().into());
+                self.effects.push(Decision::act(subject, Action::MoveCalledOff, why).into());
+            }
+        }
+    }
+
     /// Adds the moves' purchases and remarks to the plans. Returns their alerts.
     pub(super) fn disrupt(
         &mut self,

@@ -183,7 +183,7 @@ impl Mover {
         for Current { home, record, sources, phase } in moves {
             let doing = match &phase {
                 Phase::Buying(what) => format!("waits for {what}"),
-                Phase::Delivered | Phase::Evicting => "is evicting pods".to_owned(),
+                Phase::Delivered | Phase::Evicting => describe_evictions(&sources),
                 Phase::Recovering(lacking) => format!("waits for Ready pods of {}", list(lacking, 3)),
                 Phase::Over => {
                     self.finish(pass, &home, &record);
@@ -224,6 +224,16 @@ impl Mover {
             (_, Some(memory)) => memory.renewal_setback = None,
             (_, None) => {}
         }
+    }
+}
+
+fn describe_evictions(sources: &[Source<'_>]) -> String {
+    let pods = sources.iter().flat_map(|source| &source.pods);
+    let released: Vec<_> = pods.filter(|pod| pod.is_released()).map(ToString::to_string).collect();
+    if released.is_empty() {
+        "is evicting pods".to_owned()
+    } else {
+        format!("waits for a Ready successor of {}", list(&released, 3))
     }
 }
 
