@@ -59,6 +59,7 @@ pub struct Report {
 #[non_exhaustive]
 pub struct GroupReport {
     pub name: String,
+    pub auto_scaling_group: String,
     pub nodes_now: u32,
     pub nodes_possible: u32,
     pub now: Price,
@@ -176,6 +177,7 @@ fn compare(before: &Fleet, after: &Plans) -> Vec<GroupReport> {
             new.members.iter().filter(|member| leaving.contains(&&member.instance.id)).collect();
         reports.push(GroupReport {
             name: old.name.clone(),
+            auto_scaling_group: old.cloud.name.clone(),
             nodes_now: old.size(),
             nodes_possible: new.size() - going.len() as u32,
             now: before.tariff(old).total(),
@@ -188,7 +190,9 @@ fn compare(before: &Fleet, after: &Plans) -> Vec<GroupReport> {
 
 fn left_alone(plans: &Plans, judge: &Judge<'_>) -> Vec<NodeSummary> {
     let mut nodes = list_nodes(plans, judge.cluster, judge.now);
-    nodes.retain(|node| matches!(node.state, "Protected" | "Rollout" | "Unready" | "Cordoned"));
+    nodes.retain(|node| {
+        matches!(node.state, "Protected" | "Rollout" | "Unready" | "Cordoned" | "ZoneBalance")
+    });
     let price = |node: &NodeSummary| node.price.unwrap_or_default().per_hour;
     nodes.sort_by(|a, b| price(b).total_cmp(&price(a)));
     nodes

@@ -171,6 +171,7 @@ fn savings_needs_no_server_agent_or_spec_and_changes_nothing() {
     let role = "--aws-assume-role-arn arn:aws:iam::123456789012:role/reader";
     let report: Json = serde_json::from_str(&savings(&format!("-o json -f {file} {role}")).ok()).unwrap();
     assert_eq!((&report["nowPerHour"], &report["possiblePerHour"]), (&json!(2.4), &json!(0.864)), "{report}");
+    assert_eq!(report["groups"][0]["autoScalingGroup"], "big");
     assert_eq!(report["moves"].as_array().unwrap().len(), 1, "{report}");
     assert_eq!(
         (&report["blockers"][0]["pods"], &report["blockers"][0]["perHour"]),

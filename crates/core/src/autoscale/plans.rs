@@ -45,6 +45,8 @@ pub(super) struct Hindsight {
     pub bans: Bans,
     /// The nodes that moves count on, by name or instance id.
     pub reserved: BTreeSet<String>,
+    /// The empty nodes that planned moves are to fill.
+    pub awaited: BTreeSet<Name>,
 }
 
 #[non_exhaustive]
@@ -97,8 +99,9 @@ impl Plans {
         let up = scale_up::plan(cluster, &fleet, &demand, dry_runs == DryRuns::AsIfLive, now);
         let has_shadow = dry_runs == DryRuns::Apart && fleet.groups.iter().any(|group| group.dry_run);
         let shadow = has_shadow.then(|| scale_up::plan(cluster, &fleet, &demand, true, now));
-        let down =
-            scale_down::plan_around(&fleet, judge, &up.in_use(), &hindsight.resting, &hindsight.reserved);
+        let Hindsight { resting, reserved, awaited, .. } = hindsight;
+        let claims = scale_down::Claims { wanted: up.in_use(), resting, reserved, awaited };
+        let down = scale_down::plan_around(&fleet, judge, claims);
 
         let shadow_wake = shadow.as_ref().map(|plan| plan.wake).unwrap_or_default();
         for part in [fleet.wake, demand.wake, up.wake, shadow_wake, down.wake] {

@@ -25,6 +25,7 @@ pub struct Preview {
     pub(super) memory: Memory,
     pub(super) bans: Bans,
     pub(super) reserved: BTreeSet<String>,
+    pub(super) awaited: BTreeSet<Name>,
     pub(super) cost_now: Price,
 }
 
@@ -38,7 +39,12 @@ impl Preview {
 
     pub fn answer(mut self, looked_up: Vec<ScalingGroup>, snapshot: Snapshot<'_>) -> Answer {
         self.groups.extend(looked_up.into_iter().map(|group| (group.name.clone(), Arc::new(group))));
-        let hindsight = Hindsight { bans: self.bans, reserved: self.reserved, ..Hindsight::default() };
+        let hindsight = Hindsight {
+            bans: self.bans,
+            reserved: self.reserved,
+            awaited: self.awaited,
+            ..Hindsight::default()
+        };
         let plans = Plans::around(snapshot, &self.groups, &mut self.memory, hindsight, DryRuns::AsIfLive);
 
         let mut findings = Vec::new();
@@ -46,6 +52,7 @@ impl Preview {
             findings.push((Subject::group(name), "its Auto Scaling group does not exist".to_owned()));
         }
         let (mut cost_then, mut added, mut removed) = (plans.fleet.cost(), 0, 0);
+        let proposals = disruption::proposals(&plans, snapshot.judge);
         let mut is_held_up = false;
         for group in &plans.fleet.groups {
             let tariff = plans.fleet.tariff(group);
@@ -56,13 +63,17 @@ impl Preview {
                 added += growth.zones.len();
             }
             for (member, node, stay) in leaving(group, &plans) {
+                // A move's saving has the price of the nodes that it keeps taken off.
+                cost_then = cost_then.minus(tariff.of_member(member));
+                if proposals.iter().any(|proposal| proposal.kept.contains(node)) {
+                    continue;
+                }
                 if let Some(remark) = plans.down.remarks.get(node).filter(|remark| remark.is_of_a_budget()) {
                     findings.push((Subject::Node(node.clone()), format!("would go, but {}", remark.text)));
                     is_held_up = true;
                 } else if *stay != Stay::Destination {
                     findings.push((Subject::Node(node.clone()), stay.to_string()));
                 }
-                cost_then = cost_then.minus(tariff.of_member(member));
                 removed += 1;
             }
             for under_way in group.memory.moves.iter().filter(|under_way| under_way.stopped.is_none()) {
@@ -71,7 +82,7 @@ impl Preview {
             }
         }
         let allowance = Allowance::new(&plans.fleet, snapshot.judge.now, &mut Wake::default());
-        for proposal in disruption::proposals(&plans, snapshot.judge) {
+        for proposal in proposals {
             let mut text = format!("would {proposal}");
             if proposal.is_frozen(&allowance) {
                 text = format!("{text}; but {}", Remark::frozen().text);

@@ -10,6 +10,7 @@ use petgraph::unionfind::UnionFind;
 use super::neighbourhood::{Market, Neighbourhood, Place};
 use super::repack::{Packing, Problem, Role, repack};
 use super::scene::{Hindrance, Scene, Site};
+use super::zones::Balance;
 use super::{Allowance, Proposal, eviction_cost};
 use crate::capacity::Offer;
 use crate::cluster::Name;
@@ -163,6 +164,7 @@ fn neighbourhoods(
     shadow: bool,
     findings: &mut Findings,
 ) -> Vec<Vec<usize>> {
+    let balances: Vec<_> = (0..scene.spare.len()).map(|group| Balance::of(scene, group)).collect();
     let mut nodes = Vec::new();
     for (&slot, site) in &scene.sites {
         let is_free = scene.open.contains(&slot) && !scene.needed.contains(&slot) && !scene.is_idle(slot);
@@ -170,7 +172,13 @@ fn neighbourhoods(
             continue;
         }
         match allowance.and_then(|allowance| standstill(scene, site, allowance, &mut findings.wake)) {
-            Some(remark) => drop(findings.remarks.insert(site.node.name.clone(), remark)),
+            Some(remark) => {
+                findings.remarks.insert(site.node.name.clone(), remark);
+            }
+            None if !balances[site.index].can_spare_one_in(&site.member.instance.zone) => {
+                let why = "another zone has more nodes, and AWS would balance them; suspend AZRebalance";
+                findings.remarks.insert(site.node.name.clone(), Remark::new("ZoneBalance", why));
+            }
             None => nodes.push((site.index, waste(scene, slot, site), slot)),
         }
     }
@@ -281,7 +289,10 @@ fn play<'a>(
         return None;
     }
     let fleet = scene.inputs.fleet;
-    let (mut bought, mut new_slots, mut kept) = (Vec::new(), BTreeMap::new(), Price::default());
+    let groups: BTreeSet<usize> = part.closed.iter().filter_map(|bin| problem.bins[*bin].group).collect();
+    let balances: Vec<_> = groups.into_iter().map(|group| (group, Balance::of(scene, group))).collect();
+    let (mut bought, mut new_slots) = (Vec::new(), BTreeMap::new());
+    let (mut kept, mut price_of_kept) = (Vec::new(), Price::default());
     for &bin in &part.opened {
         match places[bin] {
             Place::New(offer) => {
@@ -293,7 +304,8 @@ fn play<'a>(
             Place::Existing(slot) => {
                 let site = scene.sites[&slot];
                 scene.spare[site.index].add(site.member.instance.weight);
-                kept = kept.plus(fleet.tariff(site.group).of_member(site.member));
+                kept.push(site.node.name.clone());
+                price_of_kept = price_of_kept.plus(fleet.tariff(site.group).of_member(site.member));
             }
         }
     }
@@ -313,9 +325,13 @@ fn play<'a>(
         }
         leaving.push(site.member.instance.id.as_str());
     }
+    if balances.iter().any(|(group, before)| Balance::without(scene, *group, &leaving).is_worse_than(before))
+    {
+        return None;
+    }
     let hosts = pods.iter().zip(&packing.guest_of);
     let planned = hosts.filter_map(|(pod, host)| Some((pod.uid.clone(), slot_of(host.as_ref()?)?))).collect();
     let landings = scene.seat(&sources, &Vec::from_iter(new_slots.values().copied()), &planned)?;
     let proposal = Proposal::new(scene, Cause::Consolidation, &sources, &bought, &landings);
-    Some(Proposal { gain, saving: proposal.saving.minus(kept), ..proposal })
+    Some(Proposal { gain, kept, saving: proposal.saving.minus(price_of_kept), ..proposal })
 }

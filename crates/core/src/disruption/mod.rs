@@ -22,6 +22,7 @@ mod scene;
 mod starter;
 mod steering;
 mod workloads;
+mod zones;
 
 pub(crate) use budgets::Allowance;
 pub(crate) use evacuation::evacuate;

@@ -43,6 +43,8 @@ pub struct Proposal {
     pub saving: Price,
     /// What is wrong with the nodes, if it is not their price.
     pub why: Option<String>,
+    /// The empty nodes that it takes in place of new ones, and that would otherwise go.
+    pub(crate) kept: Vec<Name>,
     /// The place in the fleet of each node's group, and the node's instance.
     pub(super) instances: Vec<(usize, String)>,
     pub(super) purchases: Vec<Replacement>,
@@ -84,6 +86,7 @@ impl Proposal {
             evictions: landings.len(),
             saving: before.minus(offers.iter().map(price).sum()),
             why: None,
+            kept: Vec::new(),
             instances: sites.iter().map(|site| (site.index, site.member.instance.id.clone())).collect(),
             purchases: offers.iter().map(purchase).collect(),
             targets: targets(scene, landings, &slots),

@@ -166,6 +166,18 @@ impl<'a> Scene<'a> {
         self.slot_of(site).is_some_and(|slot| self.moving.contains(&slot))
     }
 
+    /// Whether a move or a removal on the board empties its node.
+    pub fn is_leaving(&self, member: &Member) -> bool {
+        let slot = self.by_instance.get(member.instance.id.as_str());
+        slot.is_some_and(|slot| {
+            self.moving.contains(slot) || self.node(*slot).taint(taints::DRAINING).is_some()
+        })
+    }
+
+    pub fn zones_bought_in(&self, group: usize) -> &[String] {
+        &self.bought[group]
+    }
+
     pub fn slots_of_instances(&self, ids: &[String]) -> Vec<usize> {
         ids.iter().filter_map(|id| self.by_instance.get(id.as_str())).copied().collect()
     }

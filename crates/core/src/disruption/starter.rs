@@ -43,6 +43,7 @@ pub(super) struct Starter {
     remarks: BTreeMap<Name, Remark>,
     next: BTreeSet<Name>,
     fading: BTreeSet<Name>,
+    awaited: BTreeSet<Name>,
 }
 
 /// A quick search misses the tightest packings. A busy cluster gives it a new try with every change, and
@@ -80,6 +81,11 @@ impl Starter {
     /// The nodes that are left to run empty.
     pub fn fading_nodes(&self) -> &BTreeSet<Name> {
         &self.fading
+    }
+
+    /// The empty nodes that planned moves are to fill.
+    pub fn awaited_nodes(&self) -> &BTreeSet<Name> {
+        &self.awaited
     }
 
     /// A step means that something has changed, so one that comes too soon for a search asks for another.
@@ -187,6 +193,7 @@ impl Starter {
         self.remarks.extend(renewals.remarks);
 
         let (mut started, mut next, mut first_ripe) = (Vec::new(), Vec::new(), Wake::default());
+        self.awaited = savings.proposals.iter().flat_map(|proposal| &proposal.kept).cloned().collect();
         for proposal in renewals.proposals.iter().chain(&savings.proposals) {
             let ripe_at = ripe_at(proposal, scene, memory);
             let left =

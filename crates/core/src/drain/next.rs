@@ -265,13 +265,16 @@ impl Situation<'_> {
     }
 
     fn has_successor(&self, pod: &Pod) -> Result<bool, Ending> {
-        match surge::successor(pod, self.judge.cluster, self.judge.now) {
-            Successor::Ready => Ok(true),
-            Successor::Late if self.facts.cause != Some(Cause::Interruption) => {
-                Err(Ending::Failed(format!("the successor of the pod {pod} has not become Ready")))
-            }
-            Successor::Awaited | Successor::Late => Ok(false),
+        let why = match surge::successor(pod, self.judge.cluster, self.judge.now) {
+            Successor::Ready => return Ok(true),
+            Successor::Awaited => return Ok(false),
+            Successor::Late => "has not become Ready",
+            Successor::Missing => "has not been created; a ResourceQuota or a webhook may refuse it",
+        };
+        if self.facts.cause == Some(Cause::Interruption) {
+            return Ok(false);
         }
+        Err(Ending::Failed(format!("the successor of the pod {pod} {why}")))
     }
 
     /// The volumes' driver is a DaemonSet too, so those go last.
@@ -368,6 +371,11 @@ impl Situation<'_> {
             return Err(Ending::CalledOff(HandsOff::Paused.to_string()));
         }
         if self.record.decrement {
+            // Somebody else may have lowered the size since the drain began.
+            let spec = self.judge.config.node_groups.get(&self.record.group).map(|object| &object.spec);
+            if spec.is_some_and(|spec| group.desired <= spec.min_size) && !reads.is_surplus(&instance.id) {
+                return Err(Ending::Failed("its group has come down to its minSize".into()));
+            }
             match Decrement::of(group, instance) {
                 Decrement::Allowed => {}
                 Decrement::AfterRaising(_) if reads.is_surplus(&instance.id) => {}

@@ -16,6 +16,8 @@ const ANNOTATION: &str = "slipway.dev/surge";
 const HASH_LABEL: &str = "pod-template-hash";
 /// Kubernetes' default for `progressDeadlineSeconds`.
 const USUAL_DEADLINE: Duration = Duration::from_secs(600);
+/// A ReplicaSet that is able to make a pod does so well within this.
+const CREATION: Duration = Duration::from_secs(30);
 
 /// All that it takes to put the pod back. It is JSON in an annotation on the pod.
 #[derive(Serialize, Deserialize)]
@@ -125,6 +127,8 @@ pub(super) enum Successor {
     Awaited,
     /// It has had as long as its Deployment gives a rollout.
     Late,
+    /// Its ReplicaSet has made none.
+    Missing,
 }
 
 /// Of a released pod. None is awaited if its ReplicaSet no longer wants a pod.
@@ -136,13 +140,15 @@ pub(super) fn successor(pod: &Pod, cluster: &Cluster, now: Timestamp) -> Success
     let is_successor = |other: &Pod| {
         other.owner.as_ref().is_some_and(|owner| *owner.uid == release.replica_set_uid)
             && other.uid != pod.uid
-            && other.ready
             && other.deleted.is_none()
             && !other.is_released()
     };
     let patience = deployment.workload.as_ref().and_then(|workload| workload.progress_deadline);
-    if set.replicas == Some(0) || cluster.pods.values().any(|other| is_successor(other)) {
+    let successors: Vec<_> = cluster.pods.values().filter(|other| is_successor(other)).collect();
+    if set.replicas == Some(0) || successors.iter().any(|successor| successor.ready) {
         Successor::Ready
+    } else if successors.is_empty() && now >= after(release.since, CREATION) {
+        Successor::Missing
     } else if now < after(release.since, patience.unwrap_or(USUAL_DEADLINE).min(USUAL_DEADLINE * 6)) {
         Successor::Awaited
     } else {

@@ -64,18 +64,24 @@ pub struct Plan {
 
 /// `wanted` are the nodes that waiting pods are expected to take.
 pub fn plan(fleet: &Fleet, judge: &Judge<'_>, wanted: &BTreeSet<Name>) -> Plan {
-    plan_around(fleet, judge, wanted, &BTreeMap::new(), &BTreeSet::new())
+    plan_around(fleet, judge, Claims { wanted: wanted.clone(), ..Claims::default() })
 }
 
-/// `resting` are the nodes that could not be written to, each with until when it is left alone.
-/// `reserved` are the nodes that moves count on, by name or instance id.
-pub(crate) fn plan_around(
-    fleet: &Fleet,
-    judge: &Judge<'_>,
-    wanted: &BTreeSet<Name>,
-    resting: &BTreeMap<Name, Timestamp>,
-    reserved: &BTreeSet<String>,
-) -> Plan {
+/// The nodes that others have a say about.
+#[derive(Default)]
+pub(crate) struct Claims {
+    /// Waiting pods are expected to take them.
+    pub wanted: BTreeSet<Name>,
+    /// They could not be written to. Each has until when it is left alone.
+    pub resting: BTreeMap<Name, Timestamp>,
+    /// Moves under way count on them. By name or instance id.
+    pub reserved: BTreeSet<String>,
+    /// They are empty, and planned moves are to fill them.
+    pub awaited: BTreeSet<Name>,
+}
+
+pub(crate) fn plan_around(fleet: &Fleet, judge: &Judge<'_>, claims: Claims) -> Plan {
+    let Claims { wanted, resting, reserved, awaited } = claims;
     let rules = Rules::for_fleet(fleet, judge);
     let mut planner = Planner::new(fleet, Simulation::new(judge.cluster, &rules), judge.now);
     // Their room is spoken for.
@@ -113,7 +119,7 @@ pub(crate) fn plan_around(
             None => without_policy.extend(within_bounds),
         }
     }
-    underused::remove(&mut planner, without_policy);
+    underused::remove(&mut planner, without_policy, &awaited);
     let mut plan = Plan { budget_claims: planner.simulation.budget_claims, ..planner.plan };
     let retired = plan.retirements.iter().map(|(_, node)| node);
     for node in plan.removals.iter().map(|removal| &removal.node).chain(retired) {

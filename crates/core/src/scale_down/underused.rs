@@ -1,14 +1,17 @@
 //! Finds the underused nodes that can all go together, and removes those that have waited long enough.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use super::admission::Admission;
 use super::{Candidate, Planner, Remark, Stay};
-use crate::cluster::{Pod, accelerator_family};
+use crate::cluster::{Name, Pod, accelerator_family};
 use crate::drain::{Blocker, Reason};
 use crate::fleet::Stage;
 use crate::time::Timestamp;
+
+const SHORTEST_WAIT_FOR_A_MOVE: Duration = Duration::from_secs(60);
 
 struct Utilization {
     /// The share of the node that is requested.
@@ -29,7 +32,12 @@ struct Rank {
     used: u64,
 }
 
-pub(super) fn remove<'a>(planner: &mut Planner<'a>, candidates: Vec<Candidate<'a>>) {
+/// `awaited` are the empty nodes that planned moves are to fill.
+pub(super) fn remove<'a>(
+    planner: &mut Planner<'a>,
+    candidates: Vec<Candidate<'a>>,
+    awaited: &BTreeSet<Name>,
+) {
     let mut ranked = Vec::new();
     for candidate in candidates {
         let Utilization { used, threshold } = utilization(planner, &candidate);
@@ -66,7 +74,7 @@ pub(super) fn remove<'a>(planner: &mut Planner<'a>, candidates: Vec<Candidate<'a
 
     planner.simulation.spare_last(ranked.iter().map(|(_, candidate)| candidate.slot));
     for (_, candidate) in ranked {
-        let stay = consider(planner, &candidate);
+        let stay = consider(planner, &candidate, awaited.contains(&candidate.node.name));
         planner.stay(&candidate, stay);
     }
 }
@@ -107,12 +115,16 @@ fn utilization(planner: &Planner<'_>, candidate: &Candidate<'_>) -> Utilization 
     }
 }
 
-fn consider(planner: &mut Planner<'_>, candidate: &Candidate<'_>) -> Stay {
+fn consider(planner: &mut Planner<'_>, candidate: &Candidate<'_>, is_awaited: bool) -> Stay {
     let Candidate { group, member, .. } = *candidate;
     let (memory, waits) = (&group.memory, &group.scale_down);
     let reason = if planner.slot(candidate).has_workloads() { Reason::Unneeded } else { Reason::Empty };
     let since = member.sighting.unneeded_since.unwrap_or(planner.now);
-    let wait = (planner.waiting(Some(since), waits.unneeded_time).map(Stay::Unneeded))
+    // It would only be bought again, and AWS may have no other.
+    let patience = waits.unneeded_time.saturating_mul(2).max(SHORTEST_WAIT_FOR_A_MOVE);
+    let for_a_move = if is_awaited { planner.waiting(Some(since), patience) } else { None };
+    let wait = (for_a_move.map(|_| Stay::Destination))
+        .or_else(|| planner.waiting(Some(since), waits.unneeded_time).map(Stay::Unneeded))
         .or_else(|| planner.cool_down(memory.grew_at, waits.delay_after_add, "its group grew"))
         .or_else(|| planner.cool_down(memory.shrank_at, waits.delay_after_delete, "its group lost a node"));
     let admission =

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use slipway_core::cloud::{CloudError, Look};
-use slipway_core::cluster::{Attachment, Claim};
+use slipway_core::cluster::{Attachment, Claim, OwnerRef};
 use slipway_core::drain::{ANNOTATION, Drain, Ending, LOAD_BALANCER_LABEL, Reason, Reply, Step, Task};
 use slipway_core::fleet::Pauses;
 use slipway_core::ids::ScalingGroupName;
@@ -263,4 +263,34 @@ fn an_instance_beyond_the_desired_capacity_goes_without_lowering_it_further() {
     let Ending::Removed(look) = rig.finish() else { panic!("{:?}", rig.done) };
     let group = look.found.unwrap();
     assert_eq!((group.desired, group.instances.len()), (1, 1));
+}
+
+#[test]
+fn a_surge_ends_soon_if_the_replica_set_makes_no_successor() {
+    let mut rig = Rig::new(Reason::Requested("consolidation".into()), None, "");
+    let deployment = OwnerRef {
+        api_version: "apps/v1".into(),
+        kind: "Deployment".into(),
+        name: "web".into(),
+        uid: "d".into(),
+    };
+    let controllers = &mut rig.world.cluster.controllers;
+    Arc::make_mut(controllers.get_mut("web").unwrap()).owner = Some(Arc::new(deployment));
+    controllers.insert("d".into(), Arc::default());
+    let release = serde_json::json!({
+        "since": rig.world.now, "replicaSet": "web", "replicaSetUid": "web", "hash": "1", "addedSafeToEvict": false,
+    });
+    rig.world.annotate("web", "slipway.dev/surge", &release.to_string());
+    rig.refuses_evictions = true;
+    let Ending::Failed(why) = rig.finish() else { panic!("{:?}", rig.done) };
+    assert!(why.contains("has not been created") && rig.seconds() < 40, "{why} after {}s", rig.seconds());
+}
+
+#[test]
+fn a_group_that_has_come_down_to_min_size_during_a_drain_is_not_decremented() {
+    let mut rig = Rig::new(Reason::Unneeded, None, "");
+    rig.run_until("Detaching");
+    rig.world.put(Kind::NodeGroup, "main", "autoScalingGroup: main, minSize: 1, maxSize: 5");
+    let Ending::Failed(why) = rig.finish() else { panic!("{:?}", rig.done) };
+    assert!(why.contains("minSize") && rig.count("Terminate") == 0, "{why}");
 }

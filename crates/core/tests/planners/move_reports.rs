@@ -75,3 +75,16 @@ fn a_node_that_is_fenced_to_run_empty_says_so() {
     assert!(rig.explain_node(&nodes[0]).contains("has a fence so that it runs empty"));
     assert!(!rig.explain_node(&nodes[1]).contains("fence"));
 }
+
+#[test]
+fn plan_does_not_count_an_empty_node_as_removed_that_a_move_fills() {
+    let (mut rig, _) = aged("disruption: {consolidate: true}");
+    rig.world.group("small", 2, 8, "pricePerHour: 0.1");
+    rig.world.launch("small", "a");
+    rig.poll_all(Vec::new());
+    let summary = plan(&mut rig).summary;
+    assert!(
+        summary.contains("add 0 nodes and remove 1.") && summary.ends_with("would cost 0.10."),
+        "{summary}"
+    );
+}

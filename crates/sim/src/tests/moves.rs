@@ -172,6 +172,32 @@ fn a_new_node_that_other_pods_have_half_filled_is_used_by_the_next_move_at_once(
 }
 
 #[test]
+fn an_empty_node_that_a_move_is_to_fill_is_not_removed_and_bought_again() {
+    let mut scenario = oversized(web());
+    let mut guest = App { is_protected: true, ..App::new("guest", 1800, 64) };
+    guest.needs.node_selector.insert("small".into(), "true".into());
+    scenario.pools[1].labels.insert("small".into(), "true".into());
+    let guest = Arc::new(guest);
+    scenario.at(6 * MINUTE, Action::Scale(guest.clone(), 1));
+    scenario.at(THINNED - MINUTE / 2, Action::Delete(guest));
+    let run = sound_run(&scenario);
+    assert_eq!((run.launches_of("small").len(), run.size_of("small"), run.size_of("big")), (1, 1, 0));
+}
+
+#[test]
+fn no_move_unbalances_the_zones_of_a_group_that_aws_would_balance_again() {
+    for seed in 1..=5 {
+        let mut scenario = stage(vec![pool("main", 4, 0.2)], json!({"consolidate": true}));
+        scenario.seed = seed;
+        scenario.pools[0].zones = ZONES.iter().map(|zone| (*zone).into()).collect();
+        (scenario.pools[0].rebalances_zones, scenario.pools[0].has_scale_in_protection) = (true, false);
+        spread_thin(&mut scenario, 9, 2500, App::new("web", 1200, 512), 9);
+        let run = sound_run(&scenario);
+        assert_eq!((run.mentions("to balance the zones"), run.size_of("main")), (vec![], 3), "seed {seed}");
+    }
+}
+
+#[test]
 fn a_purchase_soon_after_a_move_pauses_the_groups_consolidation_for_longer_each_time() {
     let mut scenario = stage(vec![pool("main", 4, 0.2)], json!({"consolidate": true}));
     scenario.at(Duration::ZERO, Action::Scale(Arc::new(App::new("base", 2000, 64)), 1));

@@ -391,13 +391,8 @@ pub fn node(node: &pb::NodeSummary, format: Format) -> Item {
             .unwrap_or_default(),
         if node.allocatable.is_empty() { String::new() } else { bar(node.utilization) },
         age(node.created_at)
-            + if node.aged {
-                " aged"
-            } else if node.outdated.is_empty() {
-                ""
-            } else {
-                " outdated"
-            },
+            + if node.aged { " aged" } else { "" }
+            + if node.outdated.is_empty() { "" } else { " outdated" },
         canary,
         node.state,
         node.instance,

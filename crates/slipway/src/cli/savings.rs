@@ -125,6 +125,7 @@ fn to_json(report: &Report, notes: &[String]) -> Json {
     let groups = report.groups.iter().map(|group| {
         json!({
             "name": group.name,
+            "autoScalingGroup": group.auto_scaling_group,
             "nodesNow": group.nodes_now,
             "nodesPossible": group.nodes_possible,
             "nowPerHour": rounded(group.now),

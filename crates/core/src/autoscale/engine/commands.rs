@@ -15,6 +15,7 @@ impl Engine {
             memory: self.memory.clone(),
             bans: self.refusals.bans().clone(),
             reserved: self.mover.reserved(&self.memory),
+            awaited: self.mover.awaited(),
             cost_now: plans.fleet.cost(),
         }
     }

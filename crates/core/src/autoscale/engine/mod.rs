@@ -114,6 +114,7 @@ impl Engine {
             resting: self.node_writes.resting(rest, now),
             bans: self.refusals.bans().clone(),
             reserved: self.mover.reserved(&self.memory),
+            awaited: self.mover.awaited(),
         };
         if self.cloud.has_seen_all() {
             self.open_inbox(judge);

@@ -100,6 +100,11 @@ impl Mover {
         reserved
     }
 
+    /// The empty nodes that moves which have yet to begin are to fill.
+    pub fn awaited(&self) -> BTreeSet<Name> {
+        self.starter.awaited_nodes().clone()
+    }
+
     /// Has the next step search for moves.
     pub fn hurry(&mut self) {
         self.starter.hurry();
