@@ -7,13 +7,13 @@ use crate::cluster::Pod;
 use crate::time::{Timestamp, after, elapsed};
 
 /// Evicting a usual pod must save this share of what such a pod costs to run,
-const SHARE_OF_POD: f64 = 0.3;
+const SHARE_OF_POD: f64 = 0.2;
 /// or this share of its node's price if that is less, so that a few large pods do not keep a dear node.
 const SHARE_OF_NODE: f64 = 0.04;
 const YOUNG_FACTOR: f64 = 1.5;
 const LONGEST_LOSS: Duration = Duration::from_secs(24 * 3600);
 /// A new node counts as this much dearer than it is, for the minutes in which it and the old one both run.
-const ON_DEMAND_MARGIN: f64 = 0.05;
+const ON_DEMAND_MARGIN: f64 = 0.03;
 /// The cheapest Spot pools are the most often interrupted, so a small saving must not lead there.
 const SPOT_MARGIN: f64 = 0.25;
 

@@ -27,6 +27,8 @@ const WORK_PER_POD: usize = 30;
 const REGRET: Duration = Duration::from_secs(10 * 60);
 /// So many of the nodes that are next in line are fenced while pods land.
 const MAX_NEXT: usize = 32;
+/// Consolidation waits while more than this share of all pods are about to land.
+const FILLING_SHARE: f64 = 0.02;
 /// The step after one that has started a move follows this soon.
 pub(super) const SOON: Duration = Duration::from_millis(10);
 
@@ -193,6 +195,7 @@ impl Starter {
         self.remarks.extend(renewals.remarks);
 
         let (mut started, mut next, mut first_ripe) = (Vec::new(), Vec::new(), Wake::default());
+        let is_filling = is_filling(inputs);
         self.awaited = savings.proposals.iter().flat_map(|proposal| &proposal.kept).cloned().collect();
         for proposal in renewals.proposals.iter().chain(&savings.proposals) {
             let ripe_at = ripe_at(proposal, scene, memory);
@@ -202,6 +205,8 @@ impl Starter {
             let remark = if !first_ripe.reached(ripe_at, now) {
                 let time = ripe_at.strftime("%H:%M:%S UTC");
                 Remark::new("Unneeded", format!("a move is planned for {time}, to {proposal}"))
+            } else if is_filling && proposal.cause == Cause::Consolidation {
+                Remark::new("Queued", format!("a move waits for new pods to land, to {proposal}"))
             } else if width == 0 {
                 Remark::new("Queued", format!("a move waits for others to finish, to {proposal}"))
             } else {
@@ -317,6 +322,13 @@ impl Starter {
             }
         }
     }
+}
+
+/// Whether so many pods are about to land that a move would be planned for a cluster that is soon another.
+fn is_filling(inputs: Inputs<'_>) -> bool {
+    let bought_for: usize = inputs.up.growth.values().map(|growth| growth.pods.len()).sum();
+    let landing = inputs.up.expected.len() + bought_for;
+    landing as f64 > FILLING_SHARE * inputs.judge.cluster.pods.len() as f64
 }
 
 /// The shortest `unneededTime` of all groups.

@@ -127,11 +127,11 @@ fn deletion_cost_priority_youth_and_a_jobs_work_all_count() {
         }
     };
     assert!(!is_worth(0.6, deletion_cost("1000")));
-    assert!(is_worth(0.8, deletion_cost("-1000")));
+    assert!(is_worth(0.9, deletion_cost("-1000")));
     assert!(is_worth(0.6, deletion_cost("dear")));
-    assert!(!is_worth(0.6, |pod| Arc::make_mut(&mut pod.needs).priority = 1_000_000));
-    assert!(is_worth(0.7, |_| {}));
-    assert!(!is_worth(0.7, |pod| pod.started = Some("1970-01-01T01:59:00Z".parse().unwrap())));
+    assert!(!is_worth(0.7, |pod| Arc::make_mut(&mut pod.needs).priority = 1_000_000));
+    assert!(is_worth(0.78, |_| {}));
+    assert!(!is_worth(0.78, |pod| pod.started = Some("1970-01-01T01:59:00Z".parse().unwrap())));
 
     let job_since = |time: &'static str| {
         move |pod: &mut Pod| {

@@ -88,3 +88,16 @@ fn plan_does_not_count_an_empty_node_as_removed_that_a_move_fills() {
         "{summary}"
     );
 }
+
+#[test]
+fn consolidation_waits_while_many_pods_are_about_to_land() {
+    for (waiting, moves) in [(0, 1), (1, 0)] {
+        let (mut rig, _) =
+            aged("disruption: {consolidate: true}, scaleDown: {unneededTime: 0s, delayAfterAdd: 0s}");
+        rig.world.group("small", 2, 8, "pricePerHour: 0.1");
+        rig.world.group("large", 16, 64, "pricePerHour: 9");
+        rig.world.pods("large", waiting, needs(10_000, 64), None);
+        rig.poll_all(Vec::new());
+        assert_eq!(decisions(&rig.step(), Action::Move).len(), moves);
+    }
+}

@@ -65,8 +65,12 @@ struct Conclusion {
 /// What the plans want done, in words.
 fn intents(plans: &Plans) -> BTreeSet<String> {
     let mut intents = BTreeSet::new();
-    for (group, _) in plans.up.growth.iter().filter(|(_, growth)| !growth.now().is_empty()) {
-        intents.insert(format!("grow {group}"));
+    for (group, growth) in &plans.up.growth {
+        // The search for moves is a heuristic whose costs drift with time, so any further one may be luckier.
+        let is_for_moves = !growth.replaces.is_empty() && growth.causes.is_empty();
+        if !growth.now().is_empty() && !is_for_moves {
+            intents.insert(format!("grow {group}"));
+        }
     }
     intents.extend(plans.down.removals.iter().map(|removal| format!("drain {}", removal.node.name)));
     intents.extend(plans.down.retirements.iter().map(|(_, node)| format!("retire {}", node.name)));

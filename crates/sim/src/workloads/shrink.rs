@@ -1,8 +1,11 @@
 //! Eight Deployments grow from nothing to 400 pods and are then cut to 160, on nodes that boot in 10s.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 use serde_json::json;
 
 use super::{C5_4XLARGE, HOUR, M5_4XLARGE, R5_4XLARGE};
@@ -22,8 +25,9 @@ const DEPLOYMENTS: [(u32, i64, i64); 8] = [
 const SHARE_LEFT: f64 = 0.4;
 const PHASE: Duration = Duration::from_secs(5 * 60);
 const BOOT: Duration = Duration::from_secs(10);
-/// kube-controller-manager makes 20 pods a second, and takes the ReplicaSets in turn.
-const PODS_A_SECOND: u32 = 20;
+/// With its client's limits raised, kube-controller-manager makes pods this fast, for five ReplicaSets at once.
+const PODS_A_SECOND: u32 = 100;
+const WORKERS: usize = 5;
 
 pub fn scenario(seed: u64) -> Scenario {
     let pool = |machine: Machine| Pool {
@@ -49,11 +53,17 @@ pub fn scenario(seed: u64) -> Scenario {
         Arc::new(App { start_time: Duration::ZERO, stop_time: Duration::ZERO, ..app })
     };
     let apps: Vec<_> = DEPLOYMENTS.iter().enumerate().map(app).collect();
-    let mut made = 0;
-    for replicas in 1..=DEPLOYMENTS[0].0 {
-        for (app, _) in apps.iter().zip(DEPLOYMENTS).filter(|(_, (most, ..))| replicas <= *most) {
-            made += 1;
-            scenario.at(Duration::from_secs(made) / PODS_A_SECOND, Action::Scale(app.clone(), replicas));
+    let mut queue: VecDeque<_> =
+        apps.iter().zip(DEPLOYMENTS).map(|(app, (most, ..))| (app, 0, most)).collect();
+    let (random, mut made) = (&mut StdRng::seed_from_u64(seed), 0);
+    while !queue.is_empty() {
+        let turn = random.random_range(0..queue.len().min(WORKERS));
+        let (app, replicas, most) = &mut queue[turn];
+        *replicas += 1;
+        made += 1;
+        scenario.at(Duration::from_secs(made) / PODS_A_SECOND, Action::Scale((*app).clone(), *replicas));
+        if replicas == most {
+            queue.remove(turn);
         }
     }
     for (app, (replicas, ..)) in apps.iter().zip(DEPLOYMENTS) {
