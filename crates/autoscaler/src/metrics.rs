@@ -11,6 +11,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 use slipway_core::autoscale::{MAX_NAMED_PODS, Round, missing_nodes};
 use slipway_core::cloud::Market;
+use slipway_core::drain::Cause;
 use slipway_core::fleet::{Fleet, Group, HandsOff, Stage};
 use slipway_core::time::{Timestamp, Wake};
 
@@ -119,7 +120,11 @@ impl Metrics {
     fn observe_costs_and_moves(&self, fleet: &Fleet) {
         self.cost.clear();
         self.outdated_nodes.clear();
-        self.moves.clear();
+        for cause in [Cause::Consolidation, Cause::Outdated, Cause::Aged] {
+            let moves = fleet.groups.iter().flat_map(|group| &group.memory.moves);
+            let number = moves.filter(|under_way| under_way.cause == cause).count();
+            self.moves.get_or_create(&[("cause", format!("{cause:?}"))]).set(number as i64);
+        }
         for group in &fleet.groups {
             let mut costs: BTreeMap<_, f64> = BTreeMap::new();
             for member in &group.members {
@@ -136,9 +141,6 @@ impl Metrics {
             }
             let outdated = group.members.iter().filter(|member| group.outdated(member).is_some());
             self.outdated_nodes.get_or_create(&[("group", group.name.clone())]).set(outdated.count() as i64);
-            for under_way in &group.memory.moves {
-                self.moves.get_or_create(&[("cause", format!("{:?}", under_way.cause))]).inc();
-            }
         }
     }
 

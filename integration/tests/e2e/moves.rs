@@ -57,7 +57,9 @@ fn a_lone_replica_moves_to_a_proven_cheaper_node_without_a_gap_though_the_leader
     sandbox.apply(&[spec("Canary", "canary", "interval: 1s"), proven, wanted[2].clone()]);
     until("the replacement has joined", || kubernetes.list("Node", "", "").len() == 2);
     sandbox.await_output(&format!("explain node {old_node}"), "a move waits for");
-    assert!(agent.metrics().contains("\nslipway_autoscaler_moves"));
+    until("the move is counted", || {
+        agent.metrics().contains(r#"slipway_autoscaler_moves{cause="Consolidation"} 1"#)
+    });
     agent.process.stop(Signal::SIGKILL);
     let _agent = sandbox.agent("autoscaler", "--lease-duration 5s");
     sandbox.await_output(&format!("explain node {old_node}"), "a move waits for");

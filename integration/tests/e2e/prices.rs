@@ -1,5 +1,6 @@
 //! Prices from AWS, and what is shown without them.
 
+use k8s_openapi::ByteString;
 use nix::sys::signal::Signal;
 use serde_json::json;
 use slipway_integration::aws::ZONE;
@@ -57,10 +58,12 @@ fn listed_prices_are_shown_and_outlast_an_outage_and_modelled_ones_are_marked() 
     let asked = &aws.proxy.calls("GetProducts")[0]["Body"];
     assert!(asked.contains("m5.large") && asked.contains("us-east-1"), "{asked}");
     assert!(!sandbox.await_output("get nodegroups -o wide", "0.096").contains('~'));
-    let memory = || sandbox.kubernetes.list("ConfigMap", "kube-system", "");
-    eventually("the prices are saved", memory, |maps| {
-        maps.iter().any(|map| map.to_string().contains("0.041"))
-    });
+    let memory = || {
+        let map = sandbox.kubernetes.get("ConfigMap", "kube-system/slipway-autoscaler-memory");
+        let content: ByteString = serde_json::from_value(map["binaryData"]["content"].clone()).unwrap();
+        String::from_utf8(content.0).unwrap()
+    };
+    eventually("the prices are saved", memory, |text| text.contains("0.041") && text.contains("0.096"));
 
     agent.process.stop(Signal::SIGTERM);
     aws.proxy.faults.lock().always.values_mut().for_each(|answer| *answer = Fault::Throttle);

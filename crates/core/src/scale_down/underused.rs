@@ -43,15 +43,15 @@ pub(super) fn remove<'a>(
         let Utilization { used, threshold } = utilization(planner, &candidate);
         let has_workloads = planner.slot(&candidate).has_workloads();
         let is_underused = used < threshold || (planner.pods_that_count(&candidate) == 0 && threshold > 0.0);
+        let consolidates = candidate.group.consolidates(&planner.fleet.settings);
         // Such a group's pods leave their nodes by moves alone.
-        if candidate.group.consolidates(&planner.fleet.settings) && planner.pods_that_count(&candidate) > 0 {
+        if consolidates && planner.pods_that_count(&candidate) > 0 {
             planner.plan.remarks.insert(candidate.node.name.clone(), Remark::needed());
             planner.stay(&candidate, Stay::Busy { used, threshold: 0.0 });
             continue;
         }
-        if !is_underused
-            && !(candidate.group.consolidates(&planner.fleet.settings) || is_unwanted(planner, &candidate))
-        {
+        let may_go = is_underused || consolidates || is_unwanted(planner, &candidate);
+        if !may_go {
             planner.stay(&candidate, Stay::Busy { used, threshold });
             continue;
         }
