@@ -133,6 +133,32 @@ impl Aws {
         self.custom_group(name, |group| group.launch_template(self.launch_template(name, instance_type)));
     }
 
+    /// Such as a fleet needs: with a subnet, and a tag for its instances.
+    pub fn create_group_in_subnet(&self, name: &str, instance_type: &str) {
+        let subnets = block_on(self.ec2.describe_subnets().send()).unwrap();
+        let subnet =
+            subnets.subnets().iter().find(|subnet| subnet.availability_zone() == Some(ZONE)).unwrap();
+        self.custom_group(name, |group| {
+            group
+                .launch_template(self.launch_template(name, instance_type))
+                .set_vpc_zone_identifier(subnet.subnet_id.clone())
+                .tags(Tag::builder().key("team").value(name).propagate_at_launch(true).build())
+                .tags(Tag::builder().key("private").value(name).propagate_at_launch(false).build())
+        });
+    }
+
+    /// Whether or not they are in a group.
+    pub fn running_instances(&self) -> Vec<aws_sdk_ec2::types::Instance> {
+        let reservations =
+            block_on(self.ec2.describe_instances().send()).unwrap().reservations.unwrap_or_default();
+        let mut instances: Vec<_> =
+            reservations.into_iter().flat_map(|it| it.instances.unwrap_or_default()).collect();
+        instances.retain(|instance| {
+            instance.state().and_then(|state| state.name()).is_some_and(|it| it.as_str() == "running")
+        });
+        instances
+    }
+
     /// Each is an EKS managed node group with an Auto Scaling group of the same name.
     pub fn create_managed_groups(&self, names: &[String], instance_type: &str) {
         let (cluster, role) = ("sandbox", "arn:aws:iam::123456789012:role/nodes");

@@ -10,6 +10,7 @@ use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use crate::fleet_model::{FleetModel, Verdict};
 use crate::host::{Task, http};
 
 pub type Params = BTreeMap<String, String>;
@@ -35,6 +36,7 @@ pub struct Faults {
     pub always: HashMap<String, Fault>,
     /// Groups that cannot launch, each with the desired capacity that was last asked of it.
     pub out_of_capacity: HashMap<String, Option<u32>>,
+    pub fleets: FleetModel,
     /// Lists groups one to a page.
     pub short_pages: bool,
     /// Text to replace in every reply.
@@ -192,7 +194,7 @@ async fn relay(
 ) -> (StatusCode, String) {
     let params = params(&headers, &body);
     let action = params.get("Action").cloned().unwrap_or_default();
-    let (fault, body) = {
+    let (fault, mut body) = {
         let mut faults = shared.faults.lock();
         faults.calls.push(params.clone());
         faults.resized_at.extend((action == "SetDesiredCapacity").then(SystemTime::now));
@@ -217,6 +219,12 @@ async fn relay(
         Some(Fault::Answer(xml)) => return (StatusCode::OK, xml.clone()),
         _ => {}
     }
+    if action == "CreateFleet" {
+        match shared.faults.lock().fleets.judge(&params) {
+            Verdict::Answer(status, text) => return (status, text),
+            Verdict::Forward(changed) => body = changed,
+        }
+    }
     headers.remove("content-length");
     headers.remove("host");
     let is_read = action.starts_with("Describe") || method == Method::GET;
@@ -225,6 +233,9 @@ async fn relay(
     } else {
         shared.forward(method, &uri.to_string(), headers, body).await
     };
+    if action == "CreateFleet" && status.is_success() {
+        shared.faults.lock().fleets.remember(&params, &text);
+    }
     if !is_read && !BESIDE_THE_GROUPS.contains(&action.as_str()) {
         shared.faults.lock().note_termination(&params, &text);
         shared.forget();

@@ -8,6 +8,7 @@ pub mod aws;
 pub mod chaos;
 pub mod chart;
 pub mod fault_proxy;
+pub mod fleet_model;
 pub mod history;
 pub mod host;
 mod kubelets;

@@ -43,6 +43,7 @@ pub(crate) struct World {
     pub killed: Vec<String>,
     pub stopped: Vec<String>,
     pub linger: Duration,
+    pub time_to_ready: Duration,
     /// The Nodes that linger, each with when its instance went.
     pub dead: HashMap<String, Instant>,
 }
@@ -74,6 +75,7 @@ impl Machines {
                 world: world.clone(),
                 alive: HashMap::new(),
                 registered: HashSet::new(),
+                starting: Vec::new(),
                 sizes: HashMap::new(),
             }
             .run(aws.writes.clone())
@@ -100,6 +102,11 @@ impl Machines {
         self.world.lock().killed.clone()
     }
 
+    /// How long a new Node is not Ready, and has Kubernetes' taint for that.
+    pub fn set_time_to_ready(&self, time: Duration) {
+        self.world.lock().time_to_ready = time;
+    }
+
     /// Pods that have terminated gracefully, in order.
     pub fn stopped(&self) -> Vec<String> {
         self.world.lock().stopped.clone()
@@ -124,6 +131,8 @@ struct Instances {
     world: Arc<Mutex<World>>,
     alive: HashMap<String, Instance>,
     registered: HashSet<String>,
+    /// The Nodes that are not Ready yet, each as it will be and with when it registered.
+    starting: Vec<(Instant, Json)>,
     /// By instance type, its vCPUs and MiB.
     sizes: HashMap<String, (i32, i64)>,
 }
@@ -210,12 +219,40 @@ impl Instances {
     async fn boot(&mut self) {
         let waiting = self.alive.iter().filter(|(id, _)| !self.registered.contains(*id));
         let nodes: Vec<_> = waiting.filter_map(|(id, instance)| self.node(id, instance)).collect();
+        let time_to_ready = self.world.lock().time_to_ready;
+        if !time_to_ready.is_zero() {
+            return self.boot_in_two_steps(nodes, time_to_ready).await;
+        }
         let api = &self.api;
         let join = |node: Json| async move {
             register(api, &node).await.ok().map(|_| objects::name(&node).to_owned())
         };
         let joined: Vec<_> = futures::stream::iter(nodes).map(join).buffer_unordered(32).collect().await;
         self.registered.extend(joined.into_iter().flatten());
+    }
+
+    async fn boot_in_two_steps(&mut self, nodes: Vec<Json>, time_to_ready: Duration) {
+        let api = &self.api;
+        let join = |node: Json| async move {
+            let mut unready = node.clone();
+            unready["status"]["conditions"] = json!([{"type": "Ready", "status": "False"}]);
+            api.call(Method::POST, "/api/v1/nodes", Some(&unready)).await.ok().map(|_| node)
+        };
+        let joined: Vec<_> = futures::stream::iter(nodes).map(join).buffer_unordered(32).collect().await;
+        for node in joined.into_iter().flatten() {
+            self.registered.insert(objects::name(&node).to_owned());
+            self.starting.push((Instant::now(), node));
+        }
+        let due: Vec<_> =
+            self.starting.extract_if(.., |(since, _)| since.elapsed() >= time_to_ready).collect();
+        let get_ready = |(since, node): (Instant, Json)| async move {
+            let path = format!("/api/v1/nodes/{}/status", objects::name(&node));
+            let status = json!({"status": {"conditions": node["status"]["conditions"]}});
+            let is_ready = api.call(Method::PATCH, &path, Some(&status)).await.is_ok();
+            (!is_ready || register(api, &node).await.is_err()).then_some((since, node))
+        };
+        let failed: Vec<_> = futures::stream::iter(due).map(get_ready).buffer_unordered(32).collect().await;
+        self.starting.extend(failed.into_iter().flatten());
     }
 
     /// What the cloud controller and the pod garbage collector do for a machine that has gone.

@@ -52,6 +52,8 @@ rules:
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   # For `surge`, which releases a pod from its ReplicaSet.
   - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  # For `nominate`, which tells the scheduler where the plan has room for a pod.
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
   {{- else }}
   - {apiGroups: [""], resources: [namespaces], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch, create, update, delete]}

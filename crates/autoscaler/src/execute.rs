@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use crate::drain::Directions;
 use crate::groups::Groups;
 use crate::memory::Store;
-use crate::{decisions, drain, inquiries, nodes, pods};
+use crate::{decisions, drain, inquiries, launches, nodes, pods};
 
 /// Dropping it ends all of its tasks.
 pub struct Executor {
@@ -75,6 +75,23 @@ impl Executor {
             }
             Effect::Reap(reap) => {
                 self.spawn(async move { groups.reap(&agent, reap).await });
+            }
+            Effect::Launch(launch) => {
+                self.spawn(async move { launches::launch(&agent, &*groups.cloud, launch).await });
+            }
+            Effect::Attach(attach) => {
+                self.spawn(async move { launches::attach(&agent, &groups, attach).await })
+            }
+            Effect::Abandon(abandon) => {
+                self.spawn(async move { launches::abandon(&agent, &*groups.cloud, abandon).await });
+            }
+            Effect::Untag(instances) => {
+                self.errand(|_, cloud| async move { launches::untag(&*cloud, &instances).await });
+            }
+            Effect::Nominate(nominations) => {
+                self.spawn(
+                    async move { Outcome::Nominated(as_text(pods::nominate(&agent, nominations).await)) },
+                );
             }
             Effect::Drain(drain) => {
                 let (director, directions) = watch::channel(Directions::default());

@@ -1,4 +1,4 @@
-//! The calls to AWS that are about no group's size: prices, instances, the queue and hooks.
+//! The calls to AWS that are about no group's size: prices, catalogues, instances, the queue and hooks.
 
 use std::time::Duration;
 
@@ -11,11 +11,20 @@ use slipway_core::cloud::{Cloud, CloudError};
 const PAUSE: Duration = Duration::from_secs(5);
 
 pub async fn ask(cloud: &dyn Cloud, inquiry: Inquiry) -> anyhow::Result<Outcome> {
-    Ok(Outcome::Answered(match inquiry {
+    Ok(Outcome::Answered(reply(cloud, inquiry).await?))
+}
+
+pub async fn reply(cloud: &dyn Cloud, inquiry: Inquiry) -> anyhow::Result<Reply> {
+    Ok(match inquiry {
         Inquiry::Prices { market, types } => Reply::Prices(market, cloud.quotes(market, &types).await),
         Inquiry::Instances(ids) => Reply::Instances(cloud.instance_details(&ids).await),
+        Inquiry::Catalogue(query) => {
+            let catalogue = cloud.catalogue(&query).await;
+            Reply::Catalogue(query, catalogue)
+        }
+        Inquiry::Tagged(groups) => Reply::Tagged(cloud.tagged_instances(&groups).await),
         unknown => bail!("the autoscaler cannot ask for {unknown:?}"),
-    }))
+    })
 }
 
 pub async fn receive(cloud: &dyn Cloud, queue: &str, after_failure: bool) -> Outcome {

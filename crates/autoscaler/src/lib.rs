@@ -8,6 +8,7 @@ mod drain;
 mod execute;
 mod groups;
 mod inquiries;
+mod launches;
 mod memory;
 mod metrics;
 mod nodes;

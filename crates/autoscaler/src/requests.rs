@@ -1,7 +1,9 @@
 //! Hands operators' requests to the Engine, and its answers back.
 
 use std::sync::Arc;
+use std::time::Duration;
 
+use futures::future::join_all;
 use slipway_agent::answers::{encode, refuse};
 use slipway_agent::{Agent, Request, View};
 use slipway_api::convert::timestamp;
@@ -9,14 +11,19 @@ use slipway_api::pb::{self, agent_request, question::Question};
 use slipway_core::autoscale::{
     Answer, Engine, NodeSummary, Preview, Round, Snapshot, explain_pod, list_nodes,
 };
-use slipway_core::cloud::{Cloud, Market};
+use slipway_core::cloud::{Cloud, Market, ScalingGroup};
 use slipway_core::cluster::{CPU, MEMORY};
 use slipway_core::config::Config;
 use slipway_core::fleet::{Outdated, Pauses};
 use slipway_core::gate::Judge;
+use slipway_core::time::Timestamp;
 use tonic::Status;
 
 use crate::execute::Executor;
+use crate::inquiries;
+
+/// How long a plan waits for the types and prices of a new fleet.
+const FLEET_LIMIT: Duration = Duration::from_secs(8);
 
 pub fn answer(
     request: Request,
@@ -99,11 +106,35 @@ fn proposed(view: &View<'_>, resources: &[pb::Resource]) -> Result<Config, Statu
 async fn plan_with(
     agent: &Agent,
     cloud: Arc<dyn Cloud>,
-    preview: Preview,
+    mut preview: Preview,
     config: &Config,
     pauses: &Pauses,
 ) -> Result<Answer, Status> {
     let unknown = Vec::from_iter(preview.unknown_groups(config).iter().map(ToString::to_string));
     let found = cloud.describe(&unknown).await.map_err(|error| Status::unavailable(error.to_string()))?;
+    // Without the answers a fleet is shown as it is known, or with modelled prices.
+    let informing = inform_fleets(agent, &*cloud, &mut preview, &found, config);
+    tokio::time::timeout(FLEET_LIMIT, informing).await.ok();
     Ok(agent.view(|view| preview.answer(found, Snapshot::new(&Judge { config, ..view.judge }, pauses, true))))
+}
+
+async fn inform_fleets(
+    agent: &Agent,
+    cloud: &dyn Cloud,
+    preview: &mut Preview,
+    found: &[ScalingGroup],
+    config: &Config,
+) {
+    loop {
+        let asked = agent.view(|view| {
+            preview.inquiries(found, Snapshot::new(&Judge { config, ..view.judge }, &Pauses::default(), true))
+        });
+        if asked.is_empty() {
+            return;
+        }
+        let replies = join_all(asked.into_iter().map(|inquiry| inquiries::reply(cloud, inquiry))).await;
+        for reply in replies.into_iter().flatten() {
+            preview.settle(reply, Timestamp::now());
+        }
+    }
 }

@@ -31,6 +31,8 @@ impl Signs {
             group.launch_configuration_name(),
             group.desired_capacity_type(),
             groups::tags(group),
+            groups::instance_tags(group),
+            groups::subnets(group),
         );
         let versions = group
             .instances()

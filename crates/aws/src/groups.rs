@@ -7,12 +7,32 @@ use slipway_core::cloud::{Instance, Lifecycle, ScalingGroup};
 
 use crate::launch::Resolved;
 
+/// AWS keeps the first to itself. Karpenter ends an instance that has its tags and is not its own.
+const BARRED_TAGS: [&str; 3] = ["aws:", "karpenter.sh/", "karpenter.k8s.aws/"];
+
 pub fn tags(group: &AutoScalingGroup) -> BTreeMap<String, String> {
     group
         .tags()
         .iter()
         .filter_map(|tag| Some((tag.key()?.to_owned(), tag.value().unwrap_or_default().to_owned())))
         .collect()
+}
+
+/// Those that it gives to its instances, and that we may set.
+pub fn instance_tags(group: &AutoScalingGroup) -> BTreeMap<String, String> {
+    let mut own = tags(group);
+    let is_propagated = |key: &str| {
+        group.tags().iter().any(|tag| tag.key() == Some(key) && tag.propagate_at_launch() == Some(true))
+    };
+    own.retain(|key, _| is_propagated(key) && !BARRED_TAGS.iter().any(|prefix| key.starts_with(prefix)));
+    own
+}
+
+pub fn subnets(group: &AutoScalingGroup) -> Vec<String> {
+    let listed = group.vpc_zone_identifier().unwrap_or_default().split(',').map(str::trim);
+    let mut subnets: Vec<String> = listed.filter(|id| !id.is_empty()).map(str::to_owned).collect();
+    subnets.sort();
+    subnets
 }
 
 pub fn convert(group: &AutoScalingGroup, resolved: &Result<Resolved, String>) -> ScalingGroup {

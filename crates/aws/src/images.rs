@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use slipway_core::cloud::{CloudError, Launch};
+use slipway_core::cloud::{CloudError, InstanceType, Launch};
 use slipway_core::cluster::OS_LABEL;
 use tokio::sync::OnceCell;
 
@@ -75,8 +75,11 @@ impl Family {
             launch.labels.insert("node.kubernetes.io/windows-build".to_owned(), build.to_owned());
         }
         launch.disk_bytes.get_or_insert(i64::from(WINDOWS_DISK_GIB) << 30);
-        // Windows pods get their addresses from the first interface alone.
-        for machine in &mut launch.types {
+    }
+
+    /// Windows pods get their addresses from the first interface alone.
+    pub fn apply(self, machine: &mut InstanceType) {
+        if matches!(self, Family::Windows { .. }) {
             machine.network_interfaces = 1;
             machine
                 .devices

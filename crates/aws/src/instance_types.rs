@@ -10,7 +10,7 @@ use slipway_core::cluster::GPU;
 
 use crate::failure;
 
-pub struct Catalogue {
+pub struct InstanceTypes {
     ec2: aws_sdk_ec2::Client,
     /// An instance type never changes.
     known: Mutex<HashMap<String, InstanceType>>,
@@ -18,9 +18,9 @@ pub struct Catalogue {
     askers: Mutex<HashMap<Vec<String>, Arc<tokio::sync::Mutex<()>>>>,
 }
 
-impl Catalogue {
-    pub fn new(ec2: aws_sdk_ec2::Client) -> Catalogue {
-        Catalogue { ec2, known: Mutex::default(), askers: Mutex::default() }
+impl InstanceTypes {
+    pub fn new(ec2: aws_sdk_ec2::Client) -> InstanceTypes {
+        InstanceTypes { ec2, known: Mutex::default(), askers: Mutex::default() }
     }
 
     pub async fn get(&self, names: &[String]) -> Result<Vec<InstanceType>, CloudError> {
@@ -90,7 +90,7 @@ impl Catalogue {
     }
 }
 
-fn convert(info: &ec2::InstanceTypeInfo) -> InstanceType {
+pub fn convert(info: &ec2::InstanceTypeInfo) -> InstanceType {
     let mut accelerators: BTreeMap<String, i64> = BTreeMap::new();
     for gpu in info.gpu_info().iter().flat_map(|info| info.gpus()) {
         let resource = match gpu.manufacturer() {

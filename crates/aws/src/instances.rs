@@ -2,13 +2,21 @@
 
 use std::collections::BTreeSet;
 
-use aws_sdk_ec2::types::{Filter, InstanceLifecycleType};
+use aws_sdk_ec2::types::{Filter, Instance, InstanceLifecycleType};
 use slipway_core::cloud::{CloudError, InstanceDetails, Market};
 
 use crate::failure;
 
 const IDS_PER_FILTER: usize = 200;
 const IDS_PER_GROUP_CALL: usize = 50;
+
+pub fn market_of(instance: &Instance) -> Market {
+    if instance.instance_lifecycle == Some(InstanceLifecycleType::Spot) {
+        Market::Spot
+    } else {
+        Market::OnDemand
+    }
+}
 
 /// By a filter, since one id that EC2 does not know yet would fail a call that names it.
 pub async fn details(ec2: &aws_sdk_ec2::Client, ids: &[String]) -> Result<Vec<InstanceDetails>, CloudError> {
@@ -20,8 +28,7 @@ pub async fn details(ec2: &aws_sdk_ec2::Client, ids: &[String]) -> Result<Vec<In
         for instance in
             reservations.into_iter().flat_map(|reservation| reservation.instances.unwrap_or_default())
         {
-            let is_spot = instance.instance_lifecycle == Some(InstanceLifecycleType::Spot);
-            let market = if is_spot { Market::Spot } else { Market::OnDemand };
+            let market = market_of(&instance);
             let image = instance.image_id.filter(|image| image.starts_with("ami-"));
             found.extend(instance.instance_id.map(|id| InstanceDetails::new(id, market, image)));
         }

@@ -7,16 +7,16 @@ use std::time::{Duration, Instant};
 use aws_sdk_autoscaling::types::{AutoScalingGroup, LaunchTemplateSpecification};
 use aws_sdk_ec2::types::{MarketType, ResponseLaunchTemplateData};
 use parking_lot::Mutex;
-use slipway_core::cloud::{CloudError, InstanceType, Launch, Market, Mix};
+use slipway_core::cloud::{Blueprint, CloudError, InstanceType, Launch, Market, Mix};
 use slipway_core::cluster::EFA;
 use slipway_core::text::digest;
 
 use crate::cache::{Cache, Signs};
-use crate::failure;
 use crate::images::{Disks, Family, Images};
-use crate::instance_types::{Catalogue, requirements_request};
+use crate::instance_types::{InstanceTypes, requirements_request};
 use crate::managed::ManagedGroups;
 use crate::parameters::Parameters;
+use crate::{failure, groups};
 
 /// EC2 allows a burst of 100 calls to describe things, and then 20 a second, which others need too.
 const BURST: u32 = 100;
@@ -32,6 +32,23 @@ pub struct Resolved {
     pub origins: Vec<String>,
     /// It is a managed group, and EKS has yet to answer.
     pub lacks_eks: bool,
+    /// `None` if it has a launch configuration.
+    pub base: Option<Base>,
+}
+
+/// What the group's main launch template makes of a machine of any type.
+#[derive(Clone)]
+pub struct Base {
+    /// Of its image.
+    pub architecture: String,
+    setup: Setup,
+    family: Family,
+}
+
+impl Base {
+    pub fn apply(&self, machine: &mut InstanceType) {
+        self.setup.apply(machine, self.family);
+    }
 }
 
 pub type Resolution = Result<Resolved, String>;
@@ -40,7 +57,7 @@ pub struct Resolver {
     autoscaling: aws_sdk_autoscaling::Client,
     ec2: aws_sdk_ec2::Client,
     managed: ManagedGroups,
-    catalogue: Catalogue,
+    instance_types: InstanceTypes,
     images: Images,
     parameters: Parameters,
     region: String,
@@ -59,6 +76,8 @@ struct Draft {
     origins: Vec<String>,
     /// As they are written, SSM parameters and all.
     images: BTreeSet<String>,
+    /// That of the main launch template, which is the first to be read, and the type that it names.
+    base: Option<(Setup, Option<String>)>,
 }
 
 /// One instance type that the group may launch.
@@ -66,6 +85,7 @@ struct Choice {
     instance_type: String,
     weight: Option<u32>,
     setup: Setup,
+    has_own_template: bool,
 }
 
 /// What a launch template or configuration does to a machine.
@@ -103,6 +123,7 @@ impl Setup {
         }
         machine.volume_limit =
             machine.volume_limit.map(|limit| limit.saturating_sub(family.extra_disks(&self.disks)));
+        family.apply(machine);
     }
 }
 
@@ -126,12 +147,27 @@ fn market(group: &AutoScalingGroup, draft: &Draft) -> Option<Market> {
     }
 }
 
+fn blueprint(group: &AutoScalingGroup, draft: &Draft) -> Option<Blueprint> {
+    let (id, version) = (draft.origins.first()?, draft.versions.first()?);
+    let mut blueprint = Blueprint::new(id.clone(), *version, groups::subnets(group));
+    blueprint.tags = groups::instance_tags(group);
+    Some(blueprint)
+}
+
+/// `types` go by the draft's choices.
+fn base(draft: &Draft, types: &[InstanceType], family: Family) -> Option<Base> {
+    let (setup, named) = draft.base.as_ref()?;
+    let on_base = draft.choices.iter().zip(types).filter(|(choice, _)| !choice.has_own_template);
+    let (_, machine) = on_base.min_by_key(|(choice, _)| Some(&choice.instance_type) != named.as_ref())?;
+    Some(Base { architecture: machine.architecture.clone(), setup: setup.clone(), family })
+}
+
 impl Resolver {
     pub fn new(config: &aws_config::SdkConfig, region: String, turn: Duration) -> Resolver {
         let ec2 = aws_sdk_ec2::Client::new(config);
         Resolver {
             autoscaling: aws_sdk_autoscaling::Client::new(config),
-            catalogue: Catalogue::new(ec2.clone()),
+            instance_types: InstanceTypes::new(ec2.clone()),
             images: Images::new(ec2.clone()),
             ec2,
             parameters: Parameters::new(config),
@@ -203,7 +239,7 @@ impl Resolver {
             }
         };
         let names: Vec<String> = draft.choices.iter().map(|choice| choice.instance_type.clone()).collect();
-        let (mut types, family) = futures::try_join!(self.catalogue.get(&names), family)?;
+        let (mut types, family) = futures::try_join!(self.instance_types.get(&names), family)?;
         for (machine, choice) in types.iter_mut().zip(&draft.choices) {
             machine.weight = match group.desired_capacity_type() {
                 Some("vcpu") => machine.vcpus.try_into().ok(),
@@ -221,6 +257,7 @@ impl Resolver {
             disk_bytes: disks.min().or(managed.disk_gib()).map(|gib| i64::from(gib) << 30),
             market: market(group, &draft),
             template: digest(BTreeSet::from_iter(&draft.sources), 8),
+            blueprint: blueprint(group, &draft),
             ..Launch::default()
         };
         if launch.market.is_none() {
@@ -230,6 +267,7 @@ impl Resolver {
         family.add_to(&mut launch);
         managed.add_to(&mut launch);
         Ok(Resolved {
+            base: base(&draft, &launch.types, family),
             launch: Arc::new(launch),
             versions: draft.versions,
             origins: draft.origins,
@@ -291,6 +329,7 @@ impl Resolver {
         draft: &mut Draft,
     ) -> Result<(), CloudError> {
         let base = self.template(base, draft).await?;
+        draft.base = Some((Setup::of(&base), base.instance_type().map(ToString::to_string)));
         let none = [aws_sdk_autoscaling::types::LaunchTemplateOverrides::builder().build()];
         for given in if overrides.is_empty() { &none } else { overrides } {
             let data = match given.launch_template_specification() {
@@ -301,17 +340,23 @@ impl Resolver {
                 match (given.instance_type(), given.instance_requirements(), data.instance_requirements()) {
                     (Some(name), ..) => vec![name.to_owned()],
                     (None, Some(requirements), _) => {
-                        self.catalogue.matching(requirements_request!(requirements), data.image_id()).await?
+                        self.instance_types
+                            .matching(requirements_request!(requirements), data.image_id())
+                            .await?
                     }
                     (None, None, Some(requirements)) => {
-                        self.catalogue.matching(requirements_request!(requirements), data.image_id()).await?
+                        self.instance_types
+                            .matching(requirements_request!(requirements), data.image_id())
+                            .await?
                     }
                     (None, None, None) => {
                         data.instance_type().iter().map(|name| name.as_str().to_owned()).collect()
                     }
                 };
             let weight = given.weighted_capacity().and_then(|weight| weight.parse().ok());
-            let choice = |instance_type| Choice { instance_type, weight, setup: Setup::of(data) };
+            let has_own_template = given.launch_template_specification().is_some();
+            let choice =
+                |instance_type| Choice { instance_type, weight, setup: Setup::of(data), has_own_template };
             draft.choices.extend(names.into_iter().map(choice));
         }
         Ok(())
@@ -341,7 +386,7 @@ impl Resolver {
             ..Setup::default()
         };
         if let Some(instance_type) = found.instance_type.clone() {
-            draft.choices.push(Choice { instance_type, weight: None, setup });
+            draft.choices.push(Choice { instance_type, weight: None, setup, has_own_template: false });
         }
         Ok(())
     }

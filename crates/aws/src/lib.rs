@@ -1,12 +1,15 @@
 //! Auto Scaling groups behind `core`'s [`Cloud`] trait. The only user of the AWS SDK.
 
 mod cache;
+mod fleets;
 mod groups;
 mod images;
+mod instance_labels;
 mod instance_types;
 mod instances;
 mod launch;
 mod managed;
+mod offerings;
 mod parameters;
 mod prices;
 mod queue;
@@ -18,7 +21,8 @@ use aws_config::timeout::TimeoutConfig;
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_autoscaling::types::{Filter, ScalingActivityStatusCode};
 use slipway_core::cloud::{
-    Call, Cloud, CloudError, InstanceDetails, LaunchFailure, Market, Message, Quote, ScalingGroup, TagFilter,
+    Call, Catalogue, CatalogueQuery, Cloud, CloudError, FleetReply, FleetRequest, InstanceDetails,
+    LaunchFailure, Market, Message, Quote, ScalingGroup, TagFilter, TaggedInstance,
 };
 use slipway_core::interruption::Hook;
 use slipway_core::time::Timestamp;
@@ -27,6 +31,9 @@ use slipway_core::time::Timestamp;
 const NAMES_PER_CALL: u8 = 100;
 /// How EKS throttles. The other services answer 400 or 503, with a code.
 const TOO_MANY_REQUESTS: u16 = 429;
+const CONNECT_LIMIT: Duration = Duration::from_secs(3);
+/// `CreateFleet` answers only once it has launched every instance.
+const LAUNCH_LIMIT: Duration = Duration::from_secs(60);
 
 pub struct Options {
     pub assume_role: Option<String>,
@@ -40,6 +47,9 @@ pub struct Aws {
     writes: aws_sdk_autoscaling::Client,
     launches: launch::Resolver,
     ec2: aws_sdk_ec2::Client,
+    /// Never retries either, since the Engine looks for a launch's instances before it repeats one.
+    ec2_writes: aws_sdk_ec2::Client,
+    offerings: offerings::Offerings,
     prices: prices::Prices,
     queues: queue::Queues,
 }
@@ -48,7 +58,7 @@ impl Aws {
     /// Takes region, endpoint and credentials from the SDK's default chain.
     pub async fn new(options: Options) -> Result<Aws, String> {
         let timeouts = TimeoutConfig::builder()
-            .connect_timeout(Duration::from_secs(3))
+            .connect_timeout(CONNECT_LIMIT)
             .operation_attempt_timeout(Duration::from_secs(10))
             .build();
         let mut config = aws_config::from_env().timeout_config(timeouts).load().await;
@@ -68,8 +78,15 @@ impl Aws {
         let writes = aws_sdk_autoscaling::Client::from_conf(
             reads.config().to_builder().retry_config(RetryConfig::disabled()).build(),
         );
+        let ec2 = aws_sdk_ec2::Client::new(&config);
+        let patient =
+            TimeoutConfig::builder().connect_timeout(CONNECT_LIMIT).operation_attempt_timeout(LAUNCH_LIMIT);
+        let ec2_writes =
+            ec2.config().to_builder().retry_config(RetryConfig::disabled()).timeout_config(patient.build());
         Ok(Aws {
-            ec2: aws_sdk_ec2::Client::new(&config),
+            ec2_writes: aws_sdk_ec2::Client::from_conf(ec2_writes.build()),
+            offerings: offerings::Offerings::new(ec2.clone()),
+            ec2,
             prices: prices::Prices::new(&config, region.clone()),
             queues: queue::Queues::new(&config),
             launches: launch::Resolver::new(&config, region, options.template_ttl),
@@ -273,6 +290,41 @@ impl Cloud for Aws {
             .set_lifecycle_action_token(hook.token.clone())
             .lifecycle_action_result("CONTINUE");
         Box::pin(async move { request.send().await.map(drop).map_err(failure("CompleteLifecycleAction")) })
+    }
+
+    fn catalogue<'a>(&'a self, query: &'a CatalogueQuery) -> Call<'a, Catalogue> {
+        Box::pin(async move {
+            let unread = || Err("the group has not been read yet".to_owned());
+            let group =
+                self.launches.last(&query.group).unwrap_or_else(unread).map_err(CloudError::Unknown)?;
+            self.offerings.catalogue(&group, &query.types).await
+        })
+    }
+
+    fn launch<'a>(&'a self, request: &'a FleetRequest) -> Call<'a, FleetReply> {
+        Box::pin(fleets::launch(&self.ec2_writes, request))
+    }
+
+    fn tagged_instances<'a>(&'a self, groups: &'a [String]) -> Call<'a, Vec<TaggedInstance>> {
+        Box::pin(fleets::tagged(&self.ec2, groups))
+    }
+
+    fn attach<'a>(&'a self, group: &'a str, instances: &'a [String]) -> Call<'a, ()> {
+        let request = self
+            .writes
+            .attach_instances()
+            .auto_scaling_group_name(group)
+            .set_instance_ids(Some(instances.to_vec()));
+        Box::pin(async move { request.send().await.map(drop).map_err(failure("AttachInstances")) })
+    }
+
+    fn untag<'a>(&'a self, instances: &'a [String]) -> Call<'a, ()> {
+        Box::pin(fleets::untag(&self.ec2, instances))
+    }
+
+    fn terminate_unattached<'a>(&'a self, instance: &'a str) -> Call<'a, ()> {
+        let request = self.ec2_writes.terminate_instances().instance_ids(instance);
+        Box::pin(async move { request.send().await.map(drop).map_err(failure("TerminateInstances")) })
     }
 }
 

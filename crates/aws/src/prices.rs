@@ -13,6 +13,8 @@ use crate::failure;
 
 /// The Pricing API allows few calls a second.
 const CALLS_AT_ONCE: usize = 3;
+/// For more types than this, the ten or so pages with all of them take fewer calls.
+const MOST_SINGLE_CALLS: usize = 20;
 const TYPES_PER_SPOT_CALL: usize = 100;
 
 pub struct Prices {
@@ -43,21 +45,25 @@ impl Prices {
     }
 
     pub async fn on_demand(&self, types: &[String]) -> Result<Vec<Quote>, CloudError> {
-        let calls: Vec<_> = types.iter().map(|name| self.on_demand_of(name)).collect();
+        let calls: Vec<_> = if types.len() > MOST_SINGLE_CALLS {
+            vec![self.products(None, false), self.products(None, true)]
+        } else {
+            types.iter().map(|name| self.products(Some(name), name.contains(".metal"))).collect()
+        };
         let quotes: Vec<Vec<Quote>> =
             futures::stream::iter(calls).buffer_unordered(CALLS_AT_ONCE).try_collect().await?;
         Ok(quotes.concat())
     }
 
-    async fn on_demand_of(&self, instance_type: &str) -> Result<Vec<Quote>, CloudError> {
-        let (tenancy, family) = if instance_type.contains(".metal") {
+    /// Of one type, or of all.
+    async fn products(&self, instance_type: Option<&str>, is_metal: bool) -> Result<Vec<Quote>, CloudError> {
+        let (tenancy, family) = if is_metal {
             ("Dedicated", "Compute Instance (bare metal)")
         } else {
             ("Shared", "Compute Instance")
         };
         let terms = [
-            ("instanceType", instance_type),
-            ("regionCode", &self.region),
+            ("regionCode", self.region.as_str()),
             ("operatingSystem", "Linux"),
             ("preInstalledSw", "NA"),
             ("capacitystatus", "Used"),
@@ -66,13 +72,15 @@ impl Prices {
             ("productFamily", family),
         ];
         let mut request = self.pricing.get_products().service_code("AmazonEC2");
-        for (field, value) in terms {
+        for (field, value) in instance_type.map(|name| ("instanceType", name)).into_iter().chain(terms) {
             let filter = Filter::builder().r#type(FilterType::TermMatch).field(field).value(value).build();
             request = request.filters(filter.map_err(|error| CloudError::Refused(error.to_string()))?);
         }
-        let products =
-            request.into_paginator().items().send().try_collect().await.map_err(failure("GetProducts"))?;
-        Ok(products.iter().filter_map(|product| quote(product)).collect())
+        let (mut products, mut quotes) = (request.into_paginator().items().send(), Vec::new());
+        while let Some(product) = products.try_next().await.map_err(failure("GetProducts"))? {
+            quotes.extend(quote(&product));
+        }
+        Ok(quotes)
     }
 
     pub async fn spot(&self, types: &[String]) -> Result<Vec<Quote>, CloudError> {

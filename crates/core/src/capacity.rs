@@ -2,6 +2,7 @@
 
 use crate::cloud::{Instance, Market, ScalingGroup};
 use crate::fleet::{Fleet, Group, Member, Shape, Stage};
+use crate::offering::Offering;
 use crate::time::Timestamp;
 
 /// A new node of one group in one zone.
@@ -15,17 +16,19 @@ pub struct Offer<'f> {
     pub price: f64,
     /// AWS has just taken such nodes back, so it is for pods that no other offer takes.
     pub is_last_resort: bool,
+    /// If the group is a fleet.
+    pub offering: Option<&'f Offering>,
 }
 
 impl Fleet {
-    /// All that may be planned on now.
+    /// All that may be planned on now, in the groups that are no fleets. What those offer depends on the pods.
     pub fn offers(&self, now: Timestamp) -> Vec<Offer<'_>> {
         let mut offers = Vec::new();
-        for (index, group) in self.groups.iter().enumerate() {
+        for (index, group) in self.groups.iter().enumerate().filter(|(_, group)| !group.is_fleet()) {
             let (tariff, is_last_resort) = (self.tariff(group), group.is_freshly_interrupted(now));
             for shape in group.shapes.iter().filter(|shape| group.launches_in(&shape.zone)) {
                 let price = tariff.of_next_in(&shape.zone).per_hour * group.risk();
-                offers.push(Offer { group: index, shape, price, is_last_resort });
+                offers.push(Offer { group: index, shape, price, is_last_resort, offering: None });
             }
         }
         offers

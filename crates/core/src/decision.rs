@@ -120,6 +120,8 @@ pub enum Action {
     MoveDone,
     MoveCalledOff,
     Interrupt,
+
+    Attach,
 }
 
 impl fmt::Display for Action {

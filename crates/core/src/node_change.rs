@@ -44,6 +44,8 @@ pub enum NodeChange {
     Unfence,
     /// Hands the traces of a boot to the canary agent.
     Trace(Vec<String>),
+    /// Sets labels that follow from its instance's type, zone and market.
+    Label(Vec<(&'static str, String)>),
 }
 
 impl NodeChange {
@@ -68,6 +70,10 @@ impl NodeChange {
             NodeChange::Unfence => Ok(NodeEdit::default()),
             NodeChange::Trace(traces) => Ok(NodeEdit {
                 annotations: vec![(TRACE_ANNOTATION, Some(traces.join(" ")))],
+                ..NodeEdit::default()
+            }),
+            NodeChange::Label(labels) => Ok(NodeEdit {
+                labels: labels.iter().map(|(key, value)| (*key, Some(value.clone()))).collect(),
                 ..NodeEdit::default()
             }),
         }

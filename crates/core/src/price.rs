@@ -9,6 +9,8 @@ use crate::cloud::{InstanceType, Market};
 use crate::cluster::{Node, Resources};
 use crate::fleet::shape::modelled_price;
 use crate::fleet::{Fleet, Group, Member};
+use crate::offering::Offering;
+use crate::scale_up::Growth;
 use crate::spec::Pricing;
 use crate::time::Timestamp;
 
@@ -124,7 +126,7 @@ impl Group {
     pub fn market_of(&self, member: &Member) -> Option<Market> {
         (member.sighting.market)
             .or_else(|| labelled_market(member.node.as_ref()?))
-            .or_else(|| self.cloud.launch.as_ref().ok()?.market)
+            .or_else(|| self.cloud.launch.as_ref().ok().filter(|_| !self.is_fleet())?.market)
     }
 
     /// The types that its next node is priced by.
@@ -176,7 +178,10 @@ impl<'a> Tariff<'a> {
     /// A node whose market is not known counts as on demand.
     pub fn of_member(&self, member: &Member) -> Price {
         let market = self.group.market_of(member).unwrap_or(Market::OnDemand);
-        let capacity = member.node.as_ref().map(|node| &node.capacity);
+        let capacity = match self.group.offering_of(member) {
+            Some(offering) => Some(&offering.size.capacity),
+            None => member.node.as_ref().map(|node| &node.capacity),
+        };
         self.of_machine(&member.instance.instance_type, &member.instance.zone, market, capacity)
     }
 
@@ -208,6 +213,15 @@ impl<'a> Tariff<'a> {
         zones.iter().map(|zone| self.of_next_in(zone)).sum()
     }
 
+    /// Of the first `nodes` of those that a plan adds.
+    pub fn of_growth(&self, growth: &Growth, nodes: usize) -> Price {
+        if !self.group.is_fleet() {
+            return self.of_new(&growth.zones[..nodes.min(growth.zones.len())]);
+        }
+        let selections = growth.selections.iter().take(nodes);
+        selections.filter_map(|selection| self.group.offering_for(selection)).map(Offering::price).sum()
+    }
+
     /// The most that its next node there can cost, whatever AWS chooses.
     pub fn of_dearest_in(&self, zone: &str) -> Price {
         let market = if self.group.on_demand_share() > 0.0 { Market::OnDemand } else { Market::Spot };
@@ -219,9 +233,10 @@ impl<'a> Tariff<'a> {
     /// Of its nodes, with those on their way in and out.
     pub fn total(&self) -> Price {
         let running: Price = self.group.members.iter().map(|member| self.of_member(member)).sum();
-        match self.group.unlaunched {
-            0 => running,
-            unlaunched => running.plus(self.of_next().times(unlaunched.into())),
+        let ordered: Price = self.group.ordered().map(Offering::price).sum();
+        match self.group.unlaunched.saturating_sub(self.group.ordered().count() as u32) {
+            0 => running.plus(ordered),
+            others => running.plus(ordered).plus(self.of_next().times(others.into())),
         }
     }
 
@@ -245,7 +260,13 @@ impl<'a> Tariff<'a> {
         Some(Price::new(listed, Basis::Listed))
     }
 
-    fn of_machine(&self, instance_type: &str, zone: &str, market: Market, seen: Option<&Resources>) -> Price {
+    pub(crate) fn of_machine(
+        &self,
+        instance_type: &str,
+        zone: &str,
+        market: Market,
+        seen: Option<&Resources>,
+    ) -> Price {
         if let Some(price) = self.group.spec.price_per_hour {
             return Price::new(price, Basis::Given);
         }

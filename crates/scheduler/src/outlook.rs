@@ -76,6 +76,10 @@ fn obstacle(view: &View<'_>, board: &Board<'_>, pod: &Arc<Pod>) -> Option<String
         else {
             continue;
         };
+        // Only a summary of what a fleet can launch is published.
+        if status.fleet.is_some() {
+            return None;
+        }
         let misfits: Option<Vec<_>> =
             status.shapes.iter().map(|shape| probe.check(&new_node(shape)).err()).collect();
         reasons.extend(misfits?.first().map(|misfit| format!("{}: {misfit}", group.meta().name)));

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use serde_json::Value as Json;
+use slipway_core::cloud::Market;
 use slipway_core::document;
 use slipway_core::schema::describe;
 use slipway_core::spec::{DEFAULT_CLUSTER, Draft, Kind};
@@ -16,7 +17,7 @@ use crate::planted::{Bug, Planted};
 use crate::run::{Run, run};
 use crate::scenario::Scenario;
 use crate::workloads::faults::Extra;
-use crate::workloads::{ci, faults, shrink, trace, web};
+use crate::workloads::{ci, faults, instance_types, shrink, trace, web};
 
 /// A failure shows this many of the lines that led to it.
 const CONTEXT: usize = 40;
@@ -24,8 +25,8 @@ const SEEDS_FOR_A_BUG: u64 = 50;
 
 /// Runs the autoscaler's Engine against a simulated cluster and cloud.
 ///
-/// With no command it runs web and ci with and without --consolidate, shrink, faults with and without
-/// disruption, and planted. It exits with 1 if a rule is broken or a planted
+/// With no command it runs web and ci with and without --consolidate, shrink, faults plain, with
+/// disruption and with fleets too, and planted. It exits with 1 if a rule is broken or a planted
 /// bug is missed, and with 2 on bad input.
 #[derive(Parser)]
 #[command(name = "slipway-sim", version)]
@@ -82,6 +83,12 @@ struct Day {
     /// How many hours to measure, from midnight; web first runs for one more, to fill the cluster
     #[arg(long, default_value_t = 24, value_parser = value_parser!(u32).range(1..=24 * 7))]
     hours: u32,
+    /// Run on one fleet of this CSV file's instance types, in place of three groups
+    #[arg(long, value_name = "FILE")]
+    types: Option<PathBuf>,
+    /// Let that fleet buy Spot instances, of which one is interrupted every two hours
+    #[arg(long, requires = "types")]
+    spot: bool,
     #[command(flatten)]
     common: Common,
 }
@@ -140,6 +147,7 @@ impl Arguments {
                 Command::Shrink(Day::parse_from(["shrink"]).common),
                 Command::Faults(Faults::parse_from(["faults"])),
                 Command::Faults(Faults::parse_from(["faults", "--with", "disruption"])),
+                Command::Faults(Faults::parse_from(["faults", "--with", "disruption,fleets"])),
                 Command::Planted,
             ],
         };
@@ -154,12 +162,8 @@ impl Arguments {
 impl Command {
     fn run(self, out: &mut impl Write) -> Result<Verdict, Error> {
         match self {
-            Command::Web(day) => {
-                day.common.play("web", web::scenario(day.common.seed, day.cores, day.hours), out)
-            }
-            Command::Ci(day) => {
-                day.common.play("ci", ci::scenario(day.common.seed, day.cores, day.hours), out)
-            }
+            Command::Web(day) => day.play("web", web::scenario(day.common.seed, day.cores, day.hours), out),
+            Command::Ci(day) => day.play("ci", ci::scenario(day.common.seed, day.cores, day.hours), out),
             Command::Shrink(common) => common.play("shrink", shrink::scenario(common.seed), out),
             Command::Trace { path, common } => {
                 let file = File::open(&path).map_err(|error| in_file(&path, error))?;
@@ -184,6 +188,18 @@ fn read_settings(path: &Path) -> Result<Json, String> {
     match manifest.key.kind {
         Kind::Autoscaler => Ok(manifest.json),
         other => Err(format!("it must hold an Autoscaler, not a {other}")),
+    }
+}
+
+impl Day {
+    fn play(&self, name: &str, mut scenario: Scenario, out: &mut impl Write) -> Result<Verdict, Error> {
+        if let Some(path) = &self.types {
+            let markets = if self.spot { &[Market::Spot, Market::OnDemand][..] } else { &[Market::OnDemand] };
+            let file = File::open(path).map_err(|error| in_file(path, error))?;
+            instance_types::use_as_fleet(&mut scenario, file, markets)
+                .map_err(|error| in_file(path, error))?;
+        }
+        self.common.play(name, scenario, out)
     }
 }
 

@@ -44,6 +44,19 @@ pub enum Outage {
     /// This app's new pods run, and do not get Ready.
     PodsStayUnready(String),
     Paused,
+    /// A fleet cannot have this instance type in any zone or market.
+    SoldOut(String),
+    SpotQuotaIsReached,
+    /// A fleet gets half of the instances that it asks for.
+    LaunchesFallShort,
+    AttachmentsAreRefused,
+}
+
+/// A step in the life of a fleet's instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Milestone {
+    Launch,
+    Attachment,
 }
 
 /// Those that strike a node pick it at random.
@@ -52,6 +65,8 @@ pub enum Fault {
     Outage(Outage, Duration),
     /// The agent dies after this many more effects have begun, or writes have been sent or made.
     Kill(u32),
+    /// The same, counted from when it next begins such a call.
+    KillAt(Milestone, u32),
     /// EC2 finds the instance unhealthy, and its group replaces it.
     InstanceDies,
     /// The kubelet stops, for a while or for good. EC2 finds nothing wrong.
@@ -79,7 +94,7 @@ impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Fault::Outage(outage, length) => write!(f, "{outage} for {}", show(*length)),
-            Fault::Kill(_) => f.write_str("the agent is killed"),
+            Fault::Kill(_) | Fault::KillAt(..) => f.write_str("the agent is killed"),
             Fault::InstanceDies => f.write_str("an instance dies"),
             Fault::NodeFreezes(Some(length)) => write!(f, "a node freezes for {}", show(*length)),
             Fault::NodeFreezes(None) => f.write_str("a node freezes for good"),
@@ -117,6 +132,10 @@ impl fmt::Display for Outage {
             Outage::NodeRefusesWrites(node) => write!(f, "{node} refuses writes"),
             Outage::PodsStayUnready(app) => write!(f, "new pods of {app} do not get Ready"),
             Outage::Paused => f.write_str("the autoscaler is paused"),
+            Outage::SoldOut(name) => write!(f, "{name} is sold out"),
+            Outage::SpotQuotaIsReached => f.write_str("the quota for Spot instances is reached"),
+            Outage::LaunchesFallShort => f.write_str("fleets get half of what they ask for"),
+            Outage::AttachmentsAreRefused => f.write_str("AWS refuses to attach instances"),
         }
     }
 }

@@ -66,6 +66,12 @@ pub enum Entry {
         instance: String,
         zone: Name,
     },
+    /// It follows the launch of each of its instances.
+    FleetCreated {
+        pool: String,
+        count: u32,
+        machine: String,
+    },
     Terminating {
         pool: String,
         instance: String,
@@ -100,6 +106,9 @@ impl fmt::Display for Entry {
             }
             Entry::Launched { pool, instance, zone } => {
                 write!(f, "aws      {pool} launches {instance} in {zone}")
+            }
+            Entry::FleetCreated { pool, count, machine } => {
+                write!(f, "aws      Slipway's fleet for {pool} has {count} {machine}")
             }
             Entry::Terminating { pool, instance, cause } => {
                 write!(f, "aws      {instance} of {pool} is terminated {cause}")

@@ -11,8 +11,9 @@ use slipway_core::cluster::{CPU, GPU, MEMORY, Name, Phase, Pod, Resources};
 use slipway_core::time::{Timestamp, after, elapsed};
 
 use crate::journal::{Actor, Entry, START};
-use crate::scenario::Scenario;
+use crate::scenario::{Pool, Scenario, Ware};
 use crate::world::World;
+use crate::world::aws::Group;
 use crate::world::kube::api::{Change, is_daemon};
 
 /// The bound is solved for the demand of this long, taken together.
@@ -126,16 +127,25 @@ fn takes_room(pod: &Pod) -> bool {
 
 fn price_of(node: &str, world: &World) -> f64 {
     let instance = world.api.hosts().get(node).and_then(|host| host.node.instance.as_ref());
-    let mut groups = world.aws.groups().values();
-    let group = groups.find(|group| group.instances.iter().any(|own| Some(&own.id) == instance));
-    group.map_or(0.0, |group| group.pool.machine.price)
+    instance.and_then(|id| world.aws.instance(id)).map_or(0.0, |instance| instance.pool.machine.price)
+}
+
+/// The pool itself, or each thing that its fleet may launch.
+fn variants(pool: &Pool) -> Vec<Pool> {
+    let Some(fleet) = &pool.fleet else { return vec![pool.clone()] };
+    let mut variants = Vec::new();
+    for market in &fleet.markets {
+        let launching = |ware: &Ware| pool.launching(&ware.machine.name, &pool.zones[0], *market);
+        variants.extend(fleet.wares.iter().filter_map(launching));
+    }
+    variants
 }
 
 impl Meter {
     pub fn new(scenario: &Scenario, world: &World) -> Meter {
         let mut supplies = Vec::new();
-        for pool in &scenario.pools {
-            let host = world.new_host(pool, &pool.zones[0]);
+        for pool in scenario.pools.iter().flat_map(variants) {
+            let host = world.new_host(&pool, &pool.zones[0]);
             let mut room = host.node.allocatable.clone();
             room.subtract(&host.requested);
             supplies.push(Supply { room: amounts(&room), price: pool.machine.price });
@@ -160,8 +170,7 @@ impl Meter {
     pub fn observe(&mut self, world: &World, changes: &[Change]) {
         let now = world.env.now;
         self.accrue(now);
-        let groups = world.aws.groups().values();
-        self.price_per_hour = groups.map(|group| group.pool.machine.price * group.running() as f64).sum();
+        self.price_per_hour = world.aws.groups().values().map(Group::price_per_hour).sum();
         if self.period.contains(&now) {
             self.figures.peak_nodes = self.figures.peak_nodes.max(world.api.hosts().len());
         }

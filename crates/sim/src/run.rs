@@ -165,6 +165,11 @@ impl Simulation<'_> {
                     agent.kill_after(Some(moments));
                 }
             }
+            Action::Strike(Fault::KillAt(milestone, moments)) => {
+                if let Some(agent) = &self.agent {
+                    agent.kill_at(milestone, moments);
+                }
+            }
             Action::Strike(Fault::DrainIsRequested) => {
                 if let (Some(agent), Some(node)) = (&mut self.agent, world.random_node()) {
                     world.env.log(Entry::Struck(format!("an operator asks for the drain of {}", node.name)));

@@ -127,7 +127,11 @@ fn pool(group: &Group) -> Pool {
         zones: group.cloud.zones.iter().map(|zone| zone.as_str().into()).collect(),
         has_scale_in_protection: true,
         boot: Some(BOOT),
-        original: Some(Original { group: (*group.cloud).clone(), nodes }),
+        original: Some(Original {
+            group: (*group.cloud).clone(),
+            nodes,
+            fleet: group.is_fleet().then(|| Arc::new(group.clone())),
+        }),
         ..Pool::default()
     }
 }

@@ -1,5 +1,6 @@
 //! What a run is made of: node groups, settings, and a script of what users do and what goes wrong.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -89,7 +90,7 @@ pub enum Action {
 
 #[derive(Clone, Debug, Default)]
 pub struct Machine {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     pub vcpus: i64,
     pub memory_gib: i64,
     pub gpus: i64,
@@ -125,6 +126,35 @@ impl Machine {
     }
 }
 
+/// An instance type that a fleet may launch.
+#[derive(Clone, Debug)]
+pub struct Ware {
+    pub machine: Machine,
+    /// `None` if it is not sold as Spot.
+    pub spot_price: Option<f64>,
+    /// From 0 for the deepest Spot pools to 4 for those most often interrupted.
+    pub interruption_band: u32,
+}
+
+impl Ware {
+    pub fn price(&self, market: Market) -> Option<f64> {
+        if market == Market::Spot { self.spot_price } else { Some(self.machine.price) }
+    }
+}
+
+/// What AWS sells to a pool whose NodeGroup has a fleet, and where that may buy.
+#[derive(Clone, Debug)]
+pub struct FleetPool {
+    pub wares: Vec<Ware>,
+    pub markets: Vec<Market>,
+}
+
+impl FleetPool {
+    pub fn ware(&self, name: &str) -> Option<&Ware> {
+        self.wares.iter().find(|ware| ware.machine.name == name)
+    }
+}
+
 /// An Auto Scaling group, its launch template, and the NodeGroup of the same name.
 #[derive(Clone, Debug, Default)]
 pub struct Pool {
@@ -154,6 +184,7 @@ pub struct Pool {
     pub is_ideal: bool,
     /// From the request to a Ready node, in place of the usual random times.
     pub boot: Option<Duration>,
+    pub fleet: Option<Arc<FleetPool>>,
     /// For the copy of a real group, in place of `machine` and all that describes its nodes.
     pub original: Option<Original>,
 }
@@ -164,6 +195,8 @@ pub struct Original {
     pub group: ScalingGroup,
     /// By zone, what its next node will be.
     pub nodes: BTreeMap<String, Arc<Node>>,
+    /// If it is a fleet, as it was surveyed.
+    pub fleet: Option<Arc<slipway_core::fleet::Group>>,
 }
 
 impl Pool {
@@ -179,9 +212,24 @@ impl Pool {
         }
     }
 
+    /// The pool as it would be if its template launched this. `None` if AWS does not sell it.
+    pub fn launching(&self, instance_type: &str, zone: &str, market: Market) -> Option<Pool> {
+        let mut pool = Pool { is_spot: market == Market::Spot, ..self.clone() };
+        if let Some(original) = &mut pool.original {
+            let offering = original.fleet.as_ref()?.assortment()?.find(instance_type, zone, market)?;
+            pool.machine.price = offering.price().per_hour;
+            original.nodes = [(zone.to_owned(), offering.shape().slot.node.clone())].into();
+            pool.machine.name = instance_type.to_owned().into();
+        } else {
+            let ware = self.fleet.as_ref()?.ware(instance_type)?;
+            pool.machine = Machine { price: ware.price(market)?, ..ware.machine.clone() };
+        }
+        Some(pool)
+    }
+
     pub fn market(&self) -> Market {
-        let original =
-            self.original.as_ref().and_then(|original| original.group.launch.as_ref().ok()?.market);
+        let original = self.original.as_ref().filter(|original| original.fleet.is_none());
+        let original = original.and_then(|original| original.group.launch.as_ref().ok()?.market);
         original.unwrap_or(if self.is_spot { Market::Spot } else { Market::OnDemand })
     }
 
@@ -199,11 +247,14 @@ impl Pool {
         let mut labels = self.labels.clone();
         labels.extend(self.late_labels.clone());
         let resources = if self.is_ideal { self.allocatable().show() } else { BTreeMap::new() };
+        let markets =
+            |fleet: &Arc<FleetPool>| Vec::from_iter(fleet.markets.iter().map(|market| market.as_str()));
         json!({
+            "fleet": self.fleet.as_ref().map(|fleet| json!({"markets": markets(fleet)})),
             "autoScalingGroup": self.name,
             "minSize": self.min_size,
             "maxSize": self.max_size,
-            "pricePerHour": self.machine.price,
+            "pricePerHour": self.fleet.is_none().then_some(self.machine.price),
             "template": {"labels": labels, "taints": self.taints, "resources": resources},
             "headroom": self.headroom,
         })

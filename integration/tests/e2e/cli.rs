@@ -241,7 +241,7 @@ fn what_is_imported_applies_and_what_is_not_carried_is_listed() {
     for note in [
         "--v=4 is not carried",
         "no random expander",
-        "aws of builds is not carried",
+        "aws.lifecycle of builds is not carried",
         "the task shop/script is not carried",
     ] {
         assert!(imported.stderr.contains(note), "{imported:?}");

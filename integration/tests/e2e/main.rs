@@ -11,6 +11,7 @@ mod cli;
 mod docs;
 mod drain;
 mod fit;
+mod fleets;
 mod gate;
 mod history;
 mod install;

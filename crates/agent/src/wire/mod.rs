@@ -24,6 +24,7 @@ use kube::api::{ApiResource, ObjectMeta};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+use slipway_core::autoscale::NOMINATOR;
 use slipway_core::cluster::{Name, OwnerRef, qualified};
 use slipway_core::schema::Labels;
 use slipway_core::time::Timestamp;
@@ -55,6 +56,7 @@ lenient! {
     }
 
     struct Manager {
+        manager: String,
         time: Option<Timestamp>,
         subresource: String,
         fields_v1: Option<Box<RawValue>>,
@@ -98,6 +100,13 @@ impl Meta {
                 && manager.fields_v1.as_ref().is_some_and(|set| set.get().contains(&key))
         };
         self.managed_fields.iter().filter(has_field).filter_map(|manager| manager.time)
+    }
+
+    fn is_nominated_by_us(&self) -> bool {
+        let has_field = |manager: &Manager| {
+            manager.fields_v1.as_ref().is_some_and(|set| set.get().contains("\"f:nominatedNodeName\""))
+        };
+        self.managed_fields.iter().any(|manager| manager.manager == NOMINATOR && has_field(manager))
     }
 
     /// A time since which the object's containers, or its template's, have not changed.

@@ -199,9 +199,11 @@ impl Pod {
         let spec = &self.spec;
         let mut unmodelled = (!spec.resource_claims.is_empty()).then(|| model::DEVICE_CLAIMS.to_owned());
         let required = |kind: &str| &spec.affinity[kind]["requiredDuringSchedulingIgnoredDuringExecution"];
-        let preferred = &spec.affinity["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"];
+        let preferred = |kind: &str| &spec.affinity[kind]["preferredDuringSchedulingIgnoredDuringExecution"];
         let mut spread: Vec<Spread> = rule(&spec.topology_spread_constraints, &mut unmodelled);
-        spread.retain(|constraint| constraint.when_unsatisfiable == "DoNotSchedule");
+        let soft_spreads =
+            spread.extract_if(.., |constraint| constraint.when_unsatisfiable != "DoNotSchedule").count();
+        let prefers = |kind: &str| preferred(kind).as_array().is_some_and(|terms| !terms.is_empty());
         let tolerations: Option<Vec<_>> = spec.tolerations.iter().map(WireToleration::reduce).collect();
         if tolerations.is_none() {
             unmodelled = Some("a toleration of an unknown kind".into());
@@ -215,12 +217,13 @@ impl Pod {
             never_preempts: spec.preemption_policy == "Never",
             node_selector: spec.node_selector.clone(),
             node_affinity: rule(required("nodeAffinity"), &mut unmodelled),
-            node_preferences: Deserialize::deserialize(preferred).unwrap_or_default(),
+            node_preferences: Deserialize::deserialize(preferred("nodeAffinity")).unwrap_or_default(),
             tolerations: tolerations.unwrap_or_default(),
             host_ports: self.host_ports(),
             affinity: rule(required("podAffinity"), &mut unmodelled),
             anti_affinity: rule(required("podAntiAffinity"), &mut unmodelled),
             spread,
+            has_pod_preferences: soft_spreads > 0 || prefers("podAffinity") || prefers("podAntiAffinity"),
             inline_volumes: spec
                 .volumes
                 .iter()
@@ -280,6 +283,8 @@ impl Wire for Pod {
         let containers_written = self.metadata.containers_written();
         // A scheduler's binding leaves no mark in the managed fields.
         let is_pinned = needs.names_a_node() || self.metadata.writes_of("nodeName").next().is_some();
+        let is_nominated_by_us =
+            self.status.nominated_node_name.is_some() && self.metadata.is_nominated_by_us();
         let Pod { metadata, spec, status } = self;
         let condition = |name: &str| status.conditions.iter().find(|condition| condition.r#type == name);
         let refusal = condition("PodScheduled")
@@ -302,6 +307,7 @@ impl Wire for Pod {
             claims: spec.volumes.iter().filter_map(claim).collect(),
             node: name(spec.node_name),
             nominated_node: name(status.nominated_node_name.clone()),
+            is_nominated_by_us,
             scheduler_message: name(refusal.map(|refusal| shorten(&refusal.message, MAX_MESSAGE))),
             uid: metadata.uid.into(),
             namespace: interner.names.share(metadata.namespace),
@@ -385,6 +391,31 @@ mod tests {
         assert_eq!(pod.scheduler_message.as_deref(), Some("0/1 nodes are available"));
         assert_eq!([pod.unschedulable_since, pod.started], [time.parse().ok(); 2]);
         assert!(pod.needs.never_preempts);
+    }
+
+    #[test]
+    fn a_nomination_is_ours_only_while_we_own_the_field() {
+        let is_ours = |manager: &str, field: &str| {
+            let owners =
+                json!([{"manager": manager, "subresource": "status", "fieldsV1": {"f:status": {field: {}}}}]);
+            reduced(json!({"metadata": {"managedFields": owners}, "status": {"nominatedNodeName": "n"}}))
+                .is_nominated_by_us
+        };
+        assert!(is_ours("slipway-nominator", "f:nominatedNodeName"));
+        assert!(!is_ours("kube-scheduler", "f:nominatedNodeName"));
+        assert!(!is_ours("slipway-nominator", "f:phase"));
+    }
+
+    #[test]
+    fn every_kind_of_preference_is_noticed() {
+        let preferred = json!({"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1}]});
+        let spread = |when: &str| json!({"topologySpreadConstraints": [{"whenUnsatisfiable": when}]});
+        let has_preferences = |spec: Json| reduced(json!({"spec": spec})).needs.has_preferences();
+        for kind in ["nodeAffinity", "podAffinity", "podAntiAffinity"] {
+            assert!(has_preferences(json!({"affinity": {kind: preferred}})), "{kind}");
+        }
+        assert!(has_preferences(spread("ScheduleAnyway")));
+        assert!(!has_preferences(spread("DoNotSchedule")));
     }
 
     #[test]

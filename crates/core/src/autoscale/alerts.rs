@@ -106,6 +106,12 @@ fn troubles(group: &Group, settings: &ScaleUp, now: Timestamp, wake: &mut Wake) 
         let advisory = group.hands_off == Some(HandsOff::Paused);
         alerts.push(Alert { advisory, ..alert(&format!("does not grow: {why}")) });
     }
+    let (faults, stock_outs): (Vec<_>, Vec<_>) = group.shortages(now).partition(|shortage| shortage.is_fault);
+    alerts.extend(faults.iter().map(|fault| alert(&format!("does not launch {fault}"))));
+    if !stock_outs.is_empty() {
+        let stock_outs: Vec<_> = stock_outs.iter().map(ToString::to_string).collect();
+        alerts.push(Alert { advisory: true, ..alert(&format!("does not launch {}", list(&stock_outs, 3))) });
+    }
     let missing = missing_nodes(group, now, wake);
     if !missing.is_empty() {
         alerts.push(alert(&format!("is short of ready nodes: {}", list(&missing, MAX_ODD_INSTANCES))));
@@ -177,21 +183,38 @@ fn advice(group: &Group, settings: &AutoscalerSpec) -> Vec<String> {
             "would not see a new image in its SSM parameter; allow ssm:GetParameters ({error})"
         ));
     }
+    advice.extend(fleet_advice(group));
     advice.extend(group.tag_problems.iter().cloned());
+    advice
+}
+
+fn fleet_advice(group: &Group) -> Vec<String> {
+    let (Some(spec), Some(assortment)) = (&group.spec.fleet, group.assortment()) else { return Vec::new() };
+    let mut advice = Vec::new();
+    let mut unsold = spec.listed_types();
+    unsold.retain(|name| assortment.basis.catalogue.model(name).is_none());
+    if !unsold.is_empty() && !assortment.offerings().is_empty() {
+        let types = list(&unsold, MAX_ODD_INSTANCES);
+        advice.push(format!(
+            "lists types that are not sold in its zones for its image's architecture: {types}"
+        ));
+    }
+    if let Some(error) = &group.memory.stock.error {
+        advice.push(format!("chooses from the types and subnets that AWS last gave ({error})"));
+    }
     advice
 }
 
 /// Groups of the same instance types in other zones are nearly always meant to be balanced.
 fn imbalance(group: &Group, fleet: &Fleet) -> Option<String> {
     let settings = &fleet.settings.scale_up;
-    if !settings.balance_similar_groups {
+    if !settings.balance_similar_groups || group.is_fleet() {
         return None;
     }
     let types = |group: &Group| group.cloud.launch.as_ref().ok().map(|launch| launch.types.clone());
-    let siblings = fleet
-        .groups
-        .iter()
-        .filter(|other| other.cloud.zones != group.cloud.zones && types(other) == types(group));
+    let siblings = fleet.groups.iter().filter(|other| {
+        !other.is_fleet() && other.cloud.zones != group.cloud.zones && types(other) == types(group)
+    });
     let mut first = None;
     for other in siblings {
         let (ours, theirs) = ((group, group.shapes.first()?), (other, other.shapes.first()?));

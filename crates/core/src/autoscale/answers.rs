@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Plans;
 use super::drains::Drains;
 use crate::capacity::Spare;
-use crate::cluster::{Node, Pod, ZONE_LABEL, qualified};
+use crate::cluster::{Node, Pod, qualified};
 use crate::decision::Subject;
 use crate::drain::{Blocker, Fate, Reason, Record, Rules, node_protection};
 use crate::fleet::{Group, Member, Stage, taints};
@@ -135,6 +135,9 @@ impl<'a> Inspection<'a> {
         if let Some(why) = &group.hands_off {
             return Some(Stay::HandsOff(why.clone()));
         }
+        if self.node.instance.as_ref().is_some_and(|id| group.is_unattached(id)) {
+            return Some(Stay::Starting);
+        }
         if let Some(annotation) = node_protection(self.node) {
             return Some(Stay::Protected(annotation));
         }
@@ -184,8 +187,12 @@ fn impairment(node: &Node) -> Option<String> {
 }
 
 /// What a starting node does not have yet.
-fn awaited(node: &Node, plans: &Plans) -> Option<String> {
+fn awaited<'p>(node: &Node, plans: &'p Plans) -> Option<String> {
     let settings = &plans.fleet.settings.scale_up;
+    let is_unattached = |id: &String| plans.fleet.groups.iter().any(|group| group.is_unattached(id));
+    if node.instance.as_ref().is_some_and(is_unattached) {
+        return Some("its instance is not in the Auto Scaling group yet".to_owned());
+    }
     let startup_taints = node.taints.iter().filter(|taint| taints::is_startup(taint, settings));
     let startup_taints: Vec<_> = startup_taints.map(ToString::to_string).collect();
     if !startup_taints.is_empty() {
@@ -194,9 +201,11 @@ fn awaited(node: &Node, plans: &Plans) -> Option<String> {
     if !node.ready {
         return Some("it is not ready".to_owned());
     }
-    let group =
-        plans.fleet.groups.iter().find(|group| group.nodes().any(|(_, own)| own.name == node.name))?;
-    let promised = &group.shape_in(node.label(ZONE_LABEL).unwrap_or_default())?.slot.node;
+    let shape_in = |group: &'p Group| {
+        let (member, _) = group.nodes().find(|(_, own)| own.name == node.name)?;
+        group.shape_of(member)
+    };
+    let promised = &plans.fleet.groups.iter().find_map(shape_in)?.slot.node;
     if let Some((name, _)) = promised.allocatable.iter().find(|(name, _)| node.allocatable.get(name) == 0) {
         return Some(format!("it does not offer {name} yet"));
     }

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{HookCompletion, Inquiry, Reap, Reply, Resize};
-use crate::cloud::{CloudError, LaunchFailure, Look, Message};
+use super::{
+    Abandon, Abandoning, Attach, FleetLaunch, HookCompletion, Inquiry, Nomination, Reap, Reply, Resize,
+};
+use crate::cloud::{CloudError, FleetReply, LaunchFailure, Look, Message};
 use crate::cluster::{Name, Node, Pod};
 use crate::config::Config;
 use crate::decision::Decision;
@@ -23,6 +25,13 @@ pub enum Effect {
     Save(Arc<Memory>),
     Resize(Resize),
     Reap(Reap),
+    Launch(Box<FleetLaunch>),
+    Attach(Attach),
+    Abandon(Abandon),
+    /// Takes the tag that says where to attach them off these instances. It has no outcome.
+    Untag(Vec<String>),
+    /// To be made in this order, several at a time, each only if the pod has not changed.
+    Nominate(Vec<Nomination>),
     Drain(Box<Drain>),
     /// To be passed to the node's [`Drain::call_off`]. It has no outcome.
     CallOff {
@@ -77,6 +86,21 @@ pub enum Outcome {
         look: Look,
         has_registered: bool,
     },
+    Launched {
+        launch: Box<FleetLaunch>,
+        result: Result<FleetReply, CloudError>,
+    },
+    Attached {
+        attach: Attach,
+        result: Result<(), CloudError>,
+    },
+    /// `None` if a call has failed.
+    Abandoned {
+        abandon: Abandon,
+        verdict: Option<Abandoning>,
+    },
+    /// A pod that has changed or gone is no error.
+    Nominated(Result<(), String>),
     Drained {
         drain: Box<Drain>,
         ending: Ending,

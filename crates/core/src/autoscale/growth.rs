@@ -30,7 +30,7 @@ fn events(pods: &[Arc<Pod>], reason: &str, message: &str) -> Vec<Event> {
 }
 
 pub fn describe(fleet: &Fleet, group: &Group, growth: &Growth) -> Decision {
-    let price = fleet.tariff(group).of_new(growth.now());
+    let price = fleet.tariff(group).of_growth(growth, growth.now().len());
     let pods: Vec<String> = growth.pods.iter().map(ToString::to_string).collect();
     let mut decision = Decision::conclusion(Subject::group(&group.name), Action::ScaleUp, growth);
     for (key, value) in [
@@ -43,6 +43,7 @@ pub fn describe(fleet: &Fleet, group: &Group, growth: &Growth) -> Decision {
     ] {
         decision.details.insert(key.to_owned(), value);
     }
+    decision.details.extend(growth.machines(20).map(|machines| ("machines".to_owned(), machines)));
     for (other, why) in &growth.passed_over {
         decision.details.insert(format!("passedOver.{other}"), why.clone());
     }

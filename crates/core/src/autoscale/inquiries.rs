@@ -1,14 +1,16 @@
-//! What is asked of AWS beyond the groups: prices, and the market and image of instances. Each topic fails
-//! alone, and costs only itself when it does.
+//! What is asked of AWS beyond the groups: prices, catalogues, and the market and image of instances. Each
+//! topic fails alone, and costs only itself when it does.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Effect;
-use crate::cloud::{CloudError, InstanceDetails, Market, Quote};
+use super::catalogues::Catalogues;
+use crate::cloud::{Catalogue, CatalogueQuery, CloudError, InstanceDetails, Market, Quote, TaggedInstance};
 use crate::decision::{Alert, Subject};
 use crate::fleet::{Fleet, Group, Member, Memory};
+use crate::offering::Assortment;
 use crate::time::{Timestamp, Wake, after, backoff};
 
 const ON_DEMAND_LIFE: Duration = Duration::from_secs(12 * 3600);
@@ -22,8 +24,14 @@ const MAX_INSTANCES: usize = 1000;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Inquiry {
-    Prices { market: Market, types: Vec<String> },
+    Prices {
+        market: Market,
+        types: Vec<String>,
+    },
     Instances(Vec<String>),
+    Catalogue(CatalogueQuery),
+    /// The instances that are to be attached to these Auto Scaling groups.
+    Tagged(Vec<String>),
 }
 
 #[derive(Clone, Debug)]
@@ -31,6 +39,8 @@ pub enum Inquiry {
 pub enum Reply {
     Prices(Market, Result<Vec<Quote>, CloudError>),
     Instances(Result<Vec<InstanceDetails>, CloudError>),
+    Catalogue(CatalogueQuery, Result<Catalogue, CloudError>),
+    Tagged(Result<Vec<TaggedInstance>, CloudError>),
 }
 
 /// By Auto Scaling group, instance types or instance ids.
@@ -74,20 +84,30 @@ impl Topic {
 pub(super) struct Inquiries {
     prices: BTreeMap<Market, Topic>,
     instances: Topic,
+    catalogues: Catalogues,
+    /// A fleet has types whose prices are about to be known.
+    is_fleet_unpriced: bool,
 }
 
 impl Inquiries {
     pub fn ask(&mut self, fleet: &Fleet, now: Timestamp, wake: &mut Wake) -> Vec<Effect> {
-        let mut effects = Vec::new();
+        let mut effects = self.catalogues.ask(fleet, now, wake);
+        self.is_fleet_unpriced = false;
         for market in [Market::OnDemand, Market::Spot] {
-            let mut wishes = Wishes::new();
-            for group in &fleet.groups {
+            let (topic, mut wishes) = (self.prices.entry(market).or_default(), Wishes::new());
+            // A list that was read for a fleet before its catalogue would drop the prices that it has kept.
+            let is_ready = |group: &&Group| {
+                !group.is_fleet() || group.assortment().is_some() || group.no_growth.is_some()
+            };
+            for group in fleet.groups.iter().filter(is_ready) {
                 let types = wanted_types(fleet, group, market);
                 if !types.is_empty() && is_stale(group, market, &types, now, wake) {
+                    self.is_fleet_unpriced |=
+                        group.is_fleet() && topic.failures == 0 && lacks_some(group, market, &types);
                     wishes.insert(group.cloud.name.clone(), types.into_iter().map(str::to_owned).collect());
                 }
             }
-            let types = self.prices.entry(market).or_default().begin(wishes, now, wake);
+            let types = topic.begin(wishes, now, wake);
             effects.extend(types.map(|types| Effect::Inquire(Inquiry::Prices { market, types })));
         }
         let unknown = fleet.groups.iter().flat_map(|group| {
@@ -112,6 +132,11 @@ impl Inquiries {
             .any(|topic| topic.under_way.is_some() && !topic.has_replied)
     }
 
+    /// Whether a fleet would choose better in a moment.
+    pub fn are_awaited_by_a_fleet(&self) -> bool {
+        self.is_fleet_unpriced || self.catalogues.are_awaited()
+    }
+
     pub fn settle(&mut self, reply: Reply, memory: &mut Memory, now: Timestamp) {
         match reply {
             Reply::Prices(market, result) => {
@@ -131,6 +156,9 @@ impl Inquiries {
                     self.instances.pause(FIRST_PAUSE, now);
                 }
             }
+            Reply::Catalogue(query, result) => self.catalogues.settle(&query.group, result, memory, now),
+            // The Engine's launches have asked for it.
+            Reply::Tagged(_) => {}
         }
     }
 
@@ -166,6 +194,9 @@ fn wanted_types<'g>(fleet: &Fleet, group: &'g Group, market: Market) -> BTreeSet
     if may_launch {
         types.extend(group.priced_types().iter().map(|machine| machine.name.as_str()));
     }
+    if group.spec.fleet.as_ref().is_some_and(|spec| spec.allowed_markets().contains(&market)) {
+        types.extend(group.assortment().into_iter().flat_map(Assortment::types));
+    }
     let running =
         group.members.iter().filter(|member| group.market_of(member).unwrap_or(Market::OnDemand) == market);
     types.extend(running.map(|member| member.instance.instance_type.as_str()));
@@ -176,14 +207,22 @@ fn wanted_types<'g>(fleet: &Fleet, group: &'g Group, market: Market) -> BTreeSet
 fn is_stale(group: &Group, market: Market, types: &BTreeSet<&str>, now: Timestamp, wake: &mut Wake) -> bool {
     let Some(list) = group.memory.prices.get(&market) else { return true };
     let life = if market == Market::Spot { SPOT_LIFE } else { ON_DEMAND_LIFE };
-    types.iter().any(|name| !list.by_type.contains_key(*name)) || wake.reached(after(list.read_at, life), now)
+    lacks_some(group, market, types) || wake.reached(after(list.read_at, life), now)
+}
+
+fn lacks_some(group: &Group, market: Market, types: &BTreeSet<&str>) -> bool {
+    let list = group.memory.prices.get(&market);
+    list.is_none_or(|list| types.iter().any(|name| !list.by_type.contains_key(*name)))
 }
 
 /// Most groups tell all that is needed by themselves.
 fn needs_details(group: &Group, member: &Member) -> bool {
     let Ok(launch) = &group.cloud.launch else { return false };
     member.sighting.market.is_none()
-        && (launch.mix.is_some() || !launch.parameter_images.is_empty() || group.outdated(member).is_some())
+        && (group.is_fleet()
+            || launch.mix.is_some()
+            || !launch.parameter_images.is_empty()
+            || group.outdated(member).is_some())
 }
 
 /// A type for which AWS has no price this time keeps its last one.

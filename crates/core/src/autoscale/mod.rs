@@ -5,6 +5,8 @@
 
 mod alerts;
 mod answers;
+mod attachments;
+mod catalogues;
 mod cloud_view;
 mod drains;
 mod effect;
@@ -14,6 +16,8 @@ mod inbox;
 mod inquiries;
 mod node_list;
 mod node_writes;
+mod nominations;
+mod orders;
 mod plans;
 mod preview;
 mod promises;
@@ -24,14 +28,18 @@ mod restorations;
 mod saver;
 mod shadow;
 mod stuck;
+mod sweeps;
 
 pub use alerts::{missing_nodes, no_such_group};
 pub use answers::{Answer, Refusal, explain_pod};
+pub use attachments::{Abandon, Abandoning, Attach};
 pub use effect::{Effect, Outcome, Poll};
 pub use engine::{Engine, Round, Settled};
 pub use inbox::HookCompletion;
 pub use inquiries::{Inquiry, Reply};
 pub use node_list::{NodeSummary, describe_node, list_nodes};
+pub use nominations::{NOMINATOR, Nomination};
+pub use orders::FleetLaunch;
 pub use plans::{Plans, Snapshot};
 pub use preview::Preview;
 pub use reap::{Reap, Reaping};

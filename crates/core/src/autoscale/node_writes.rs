@@ -20,6 +20,7 @@ pub enum Purpose {
     Reclaim,
     /// To take a drain's marks off, or to delete its Node.
     EndDrain,
+    Label,
 }
 
 struct Failures {
@@ -115,6 +116,7 @@ impl NodeWrites {
             }
             let message = match write.purpose {
                 Purpose::Retire | Purpose::Reclaim => format!("its taints cannot be changed: {error}"),
+                Purpose::Label => format!("it cannot be given its instance's labels: {error}"),
                 Purpose::EndDrain => format!("its drain cannot be finished yet: {error}"),
             };
             alerts.push(Alert::new(Subject::Node(node.clone()), message));

@@ -10,7 +10,7 @@ use crate::fleet::{Fleet, Group, Memory, Pauses, Survey, trial};
 use crate::gate::Judge;
 use crate::interruption::doomed_nodes;
 use crate::scale_down;
-use crate::scale_up::{self, Bans, Demand};
+use crate::scale_up::{self, Bans, Demand, Party};
 use crate::time::{Timestamp, Wake};
 
 /// The config and the cluster at one moment.
@@ -38,11 +38,13 @@ pub(super) enum DryRuns {
 }
 
 /// What an Engine has found out in its term, beyond what it saves.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Hindsight {
     /// The nodes that are left alone for now, each with until when.
     pub resting: BTreeMap<Name, Timestamp>,
     pub bans: Bans,
+    /// Those of the last plan.
+    pub parties: Vec<Party>,
     /// The nodes that moves count on, by name or instance id.
     pub reserved: BTreeSet<String>,
     /// The empty nodes that planned moves are to fill.
@@ -80,11 +82,11 @@ impl Plans {
         dry_runs: DryRuns,
     ) -> Plans {
         let Snapshot { judge, pauses, .. } = snapshot;
+        let Hindsight { resting, bans, parties, reserved, awaited } = hindsight;
         let (cluster, now) = (judge.cluster, judge.now);
         let survey = Survey { config: judge.config, cloud, cluster, pauses, now };
         let mut fleet = survey.fleet(memory);
-        let mut demand =
-            Demand { bans: hindsight.bans, ..Demand::gather(cluster, &fleet.settings, judge, now) };
+        let mut demand = Demand { bans, parties, ..Demand::gather(cluster, &fleet.settings, judge, now) };
         let verdicts = trial::judge(&fleet, cluster, &demand.pending, memory, now);
         if verdicts.outdate_fleet {
             let first = std::mem::replace(&mut fleet, survey.fleet(memory));
@@ -99,7 +101,6 @@ impl Plans {
         let up = scale_up::plan(cluster, &fleet, &demand, dry_runs == DryRuns::AsIfLive, now);
         let has_shadow = dry_runs == DryRuns::Apart && fleet.groups.iter().any(|group| group.dry_run);
         let shadow = has_shadow.then(|| scale_up::plan(cluster, &fleet, &demand, true, now));
-        let Hindsight { resting, reserved, awaited, .. } = hindsight;
         let claims = scale_down::Claims { wanted: up.in_use(), resting, reserved, awaited };
         let down = scale_down::plan_around(&fleet, judge, claims);
 

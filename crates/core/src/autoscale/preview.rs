@@ -1,31 +1,31 @@
 //! `slipway plan`: one pass on a copy of what the Engine knows, under a config that may not be in force.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::inquiries::Inquiries;
 use super::plans::{DryRuns, Hindsight};
-use super::{Answer, Plans, Poll, Snapshot};
+use super::{Answer, Effect, Inquiry, Plans, Poll, Reply, Snapshot};
 use crate::cloud::ScalingGroup;
 use crate::cluster::Name;
 use crate::config::Config;
 use crate::decision::Subject;
 use crate::disruption::{self, Allowance};
-use crate::fleet::{Group, Member, Memory};
+use crate::fleet::{Group, Member, Memory, NoGrowth, Survey};
+use crate::gate::Judge;
 use crate::ids::ScalingGroupName;
 use crate::price::Price;
 use crate::scale_down::{Remark, Stay};
-use crate::scale_up::Bans;
 use crate::text::count;
-use crate::time::Wake;
+use crate::time::{Timestamp, Wake};
 
 const MAX_UNPLACED: usize = 100;
 
 pub struct Preview {
     pub(super) groups: BTreeMap<String, Arc<ScalingGroup>>,
     pub(super) memory: Memory,
-    pub(super) bans: Bans,
-    pub(super) reserved: BTreeSet<String>,
-    pub(super) awaited: BTreeSet<Name>,
+    pub(super) hindsight: Hindsight,
+    pub(super) inquiries: Inquiries,
     pub(super) cost_now: Price,
 }
 
@@ -37,15 +37,29 @@ impl Preview {
         groups
     }
 
+    /// What the fleets of the config need to know of AWS first. The replies may lead to more.
+    pub fn inquiries(&mut self, looked_up: &[ScalingGroup], snapshot: Snapshot<'_>) -> Vec<Inquiry> {
+        self.groups.extend(looked_up.iter().map(|group| (group.name.clone(), Arc::new(group.clone()))));
+        let (Judge { config, cluster, now, .. }, pauses) = (*snapshot.judge, snapshot.pauses);
+        let mut fleet = Survey { config, cloud: &self.groups, cluster, pauses, now }.fleet(&mut self.memory);
+        fleet.groups.retain(Group::is_fleet);
+        let mut inquiries = Vec::new();
+        for effect in self.inquiries.ask(&fleet, now, &mut Wake::default()) {
+            if let Effect::Inquire(inquiry) = effect {
+                inquiries.push(inquiry);
+            }
+        }
+        if self.inquiries.are_awaited_by_a_fleet() { inquiries } else { Vec::new() }
+    }
+
+    pub fn settle(&mut self, reply: Reply, now: Timestamp) {
+        self.inquiries.settle(reply, &mut self.memory, now);
+    }
+
     pub fn answer(mut self, looked_up: Vec<ScalingGroup>, snapshot: Snapshot<'_>) -> Answer {
         self.groups.extend(looked_up.into_iter().map(|group| (group.name.clone(), Arc::new(group))));
-        let hindsight = Hindsight {
-            bans: self.bans,
-            reserved: self.reserved,
-            awaited: self.awaited,
-            ..Hindsight::default()
-        };
-        let plans = Plans::around(snapshot, &self.groups, &mut self.memory, hindsight, DryRuns::AsIfLive);
+        let plans =
+            Plans::around(snapshot, &self.groups, &mut self.memory, self.hindsight, DryRuns::AsIfLive);
 
         let mut findings = Vec::new();
         for name in snapshot.judge.config.node_groups.keys().filter(|name| plans.group(name).is_none()) {
@@ -56,10 +70,13 @@ impl Preview {
         let mut is_held_up = false;
         for group in &plans.fleet.groups {
             let tariff = plans.fleet.tariff(group);
+            if let Some(why @ NoGrowth::NoShape(_)) = &group.no_growth {
+                findings.push((Subject::group(&group.name), format!("would not grow: {why}")));
+            }
             if let Some(growth) = plans.up.growth.get(&group.name) {
                 let condition = if group.dry_run { ", if it were not in dry run" } else { "" };
                 findings.push((Subject::group(&group.name), format!("would {growth}{condition}")));
-                cost_then = cost_then.plus(tariff.of_new(&growth.zones));
+                cost_then = cost_then.plus(tariff.of_growth(growth, growth.zones.len()));
                 added += growth.zones.len();
             }
             for (member, node, stay) in leaving(group, &plans) {

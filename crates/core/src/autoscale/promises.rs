@@ -20,7 +20,7 @@ impl Promises {
         let mut decisions = Vec::new();
         self.0.retain(|name, pods| {
             pods.retain(|pod| cluster.pods.get(&pod.uid).is_some_and(|pod| pod.is_waiting()));
-            let Some(group) = plans.group(name) else { return false };
+            let Some(group) = plans.group(name).filter(|group| !group.is_fleet()) else { return false };
             let Some(decision) = first_broken(group, pods) else { return !pods.is_empty() };
             decisions.push(decision);
             false

@@ -22,6 +22,8 @@ pub struct Needs {
     pub anti_affinity: Vec<PodTerm>,
     /// Only the constraints that say `DoNotSchedule`.
     pub spread: Vec<Spread>,
+    /// It has a preferred pod affinity or anti-affinity, or a spread that says `ScheduleAnyway`.
+    pub has_pod_preferences: bool,
     /// EBS volumes named in the pod itself.
     pub inline_volumes: Vec<String>,
     /// Names of `hostPath` and on-disk `emptyDir` volumes.
@@ -36,6 +38,10 @@ pub const DEVICE_CLAIMS: &str = "device claims";
 impl Needs {
     pub fn has_device_claims(&self) -> bool {
         self.unmodelled.as_deref() == Some(DEVICE_CLAIMS)
+    }
+
+    pub fn has_preferences(&self) -> bool {
+        self.has_pod_preferences || !self.node_preferences.is_empty()
     }
 
     /// The sum of the weights of the preferences that the node meets.
@@ -143,7 +149,7 @@ impl NodeSelector {
 }
 
 impl NodeRequirement {
-    fn matches(&self, value: Option<&str>) -> bool {
+    pub(crate) fn matches(&self, value: Option<&str>) -> bool {
         let listed = value.is_some_and(|value| self.values.iter().any(|listed| listed == value));
         let numbers = || Some((value?.parse::<i64>().ok()?, self.values.first()?.parse::<i64>().ok()?));
         match self.operator {

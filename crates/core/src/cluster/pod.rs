@@ -29,6 +29,8 @@ pub struct Pod {
     pub scheduling_gates: Vec<String>,
     pub node: Option<Name>,
     pub nominated_node: Option<Name>,
+    /// The autoscaler made that nomination, and not a scheduler.
+    pub is_nominated_by_us: bool,
     pub phase: Phase,
     pub has_succeeded: bool,
     pub ready: bool,

@@ -68,6 +68,15 @@ impl Resources {
         self.iter().map(|(name, amount)| amount as f64 / room.get(name).max(1) as f64).fold(0.0, f64::max)
     }
 
+    /// Whether it has at least as much of everything.
+    pub fn covers(&self, other: &Resources) -> bool {
+        self.cpu >= other.cpu
+            && self.memory >= other.memory
+            && self.storage >= other.storage
+            && self.pods >= other.pods
+            && other.extended.iter().all(|(name, amount)| self.get(name) >= *amount)
+    }
+
     /// The amounts that are not zero.
     pub fn iter(&self) -> impl Iterator<Item = (&str, i64)> {
         let core = [(CPU, self.cpu), (MEMORY, self.memory), (STORAGE, self.storage), (PODS, self.pods)];

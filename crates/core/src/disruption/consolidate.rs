@@ -11,11 +11,11 @@ use super::neighbourhood::{Market, Neighbourhood, Place};
 use super::repack::{Packing, Problem, Role, repack};
 use super::scene::{Hindrance, Scene, Site};
 use super::zones::Balance;
-use super::{Allowance, Proposal, eviction_cost};
+use super::{Allowance, Proposal, eviction_cost, fleet_offers};
 use crate::capacity::Offer;
 use crate::cluster::Name;
 use crate::drain::Cause;
-use crate::fleet::Stage;
+use crate::fleet::{Group, Stage};
 use crate::price::Price;
 use crate::scale_down::Remark;
 use crate::time::Wake;
@@ -111,8 +111,9 @@ pub(super) fn search(scene: &mut Scene<'_>, allowance: Option<&Allowance>, searc
         if sources.is_empty() {
             continue;
         }
-        let next: Vec<_> =
+        let mut next: Vec<_> =
             (0..scene.spare.len()).filter_map(|group| scene.next_offer(&offers, group)).collect();
+        next.extend(fleet_offers::for_saving(scene, &sources, search.shadow));
         let neighbourhood = Neighbourhood::for_saving(scene, &sources, Market { offers: &next, most_nodes });
         findings.work += neighbourhood.work * FIT_WORK;
         let Some(packing) =
@@ -146,15 +147,17 @@ fn best_packing(problem: &Problem, nodes: usize, effort: Effort, work: &mut usiz
     found.best
 }
 
-/// A group that is growing for something else is left out, since its new nodes could not be told apart.
+/// Those of the groups that are no fleets.
 pub(super) fn offers<'a>(scene: &Scene<'a>, shadow: bool) -> Vec<Offer<'a>> {
     let inputs = scene.inputs;
     let mut offers = inputs.fleet.offers(inputs.judge.now);
-    offers.retain(|offer| {
-        let group = &inputs.fleet.groups[offer.group];
-        group.unlaunched == 0 && !inputs.up.growth.contains_key(&group.name) && (shadow || !group.dry_run)
-    });
+    offers.retain(|offer| may_buy(scene, &inputs.fleet.groups[offer.group], shadow));
     offers
+}
+
+/// A group that is growing for something else is left out, since its new nodes could not be told apart.
+pub(super) fn may_buy(scene: &Scene<'_>, group: &Group, shadow: bool) -> bool {
+    group.unlaunched == 0 && !scene.inputs.up.growth.contains_key(&group.name) && (shadow || !group.dry_run)
 }
 
 /// The nodes of a group stay together, since they are the likeliest to take each other's pods.
@@ -296,7 +299,8 @@ fn play<'a>(
     for &bin in &part.opened {
         match places[bin] {
             Place::New(offer) => {
-                let offer = scene.next_offer(offers, offer.group)?;
+                let offer =
+                    if offer.offering.is_some() { offer } else { scene.next_offer(offers, offer.group)? };
                 let slot = scene.buy(offer)?;
                 bought.push((offer, slot));
                 new_slots.insert(bin, slot);

@@ -9,6 +9,7 @@ mod consolidate;
 mod evacuation;
 mod eviction_cost;
 mod fading;
+mod fleet_offers;
 mod mover;
 mod neighbourhood;
 mod preview;
@@ -34,6 +35,7 @@ pub use record::{Bar, Move, Replacement, Setback, Workload};
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::cloud::Selection;
 use crate::cluster::{Name, Node};
 use crate::decision::{Alert, Decision};
 use crate::drain::{Cause, Clearance, Record};
@@ -57,6 +59,8 @@ pub(crate) struct Purchase {
     /// The NodeGroup.
     pub group: String,
     pub zone: String,
+    /// In a fleet.
+    pub selection: Option<Selection>,
     pub replaces: Vec<Name>,
 }
 

@@ -8,8 +8,10 @@ use super::eviction_cost::{self, Surroundings};
 use super::repack::{Bin, Item, Kind, Packing, Problem, Role};
 use super::scene::Scene;
 use crate::capacity::Offer;
+use crate::cloud;
 use crate::cluster::{HOSTNAME_LABEL, Name, Node, Pod, Resources, ZONE_LABEL};
 use crate::fit::{Probe, Slot};
+use crate::fleet::Shape;
 use crate::scale_up::classes::{Class, classify};
 use crate::scale_up::offers::dimensions;
 use crate::spec::Expander;
@@ -18,12 +20,20 @@ use crate::spec::Expander;
 const MAX_HOSTS: usize = 64;
 /// of which each kind of pod chooses this many.
 const HOSTS_PER_KIND: usize = 6;
+/// A fleet has other sizes to offer where so many of one are not enough.
+const COPIES_IN_A_FLEET: usize = 3;
 
 /// What a bin stands for.
 #[derive(Clone, Copy)]
 pub(super) enum Place<'a> {
     Existing(usize),
     New(Offer<'a>),
+}
+
+impl Place<'_> {
+    fn is_same_offer(&self, other: &Place<'_>) -> bool {
+        matches!((self, other), (Place::New(ours), Place::New(theirs)) if std::ptr::eq(ours.shape, theirs.shape))
+    }
 }
 
 pub(super) struct Neighbourhood<'a> {
@@ -47,7 +57,7 @@ struct Cohort {
 /// What may be bought for a neighbourhood.
 #[derive(Clone, Copy)]
 pub(super) struct Market<'m, 'a> {
-    /// One for each group.
+    /// One for each group, or a few for a fleet.
     pub offers: &'m [Offer<'a>],
     pub most_nodes: usize,
 }
@@ -57,7 +67,8 @@ impl<'a> Neighbourhood<'a> {
     pub fn for_saving(scene: &mut Scene<'a>, sources: &[usize], market: Market<'_, 'a>) -> Neighbourhood<'a> {
         let mut places: Vec<_> = sources.iter().map(|slot| Place::Existing(*slot)).collect();
         for offer in market.offers {
-            let copies = market.most_nodes.min(scene.quota.allows(offer.group, offer.footprint()) as usize);
+            let most = if offer.offering.is_some() { COPIES_IN_A_FLEET } else { market.most_nodes };
+            let copies = most.min(scene.quota.allows(offer.group, offer.footprint()) as usize);
             places.extend(std::iter::repeat_n(Place::New(*offer), copies));
         }
         let mut neighbourhood = Neighbourhood::new(scene, sources, places);
@@ -138,20 +149,24 @@ impl<'a> Neighbourhood<'a> {
 
     fn put_prices(&mut self, scene: &Scene<'a>, sources: &[usize]) {
         let fleet = scene.inputs.fleet;
-        for (index, (bin, place)) in self.problem.bins.iter_mut().zip(&self.places).enumerate() {
+        for (index, place) in self.places.iter().enumerate() {
+            let (earlier, rest) = self.problem.bins.split_at_mut(index);
+            let bin = &mut rest[0];
             match *place {
+                Place::New(_) if index > 0 && place.is_same_offer(&self.places[index - 1]) => {
+                    let twin = &earlier[index - 1];
+                    (bin.role, bin.price, bin.group) = (twin.role, twin.price, twin.group);
+                }
                 Place::New(offer) => {
-                    let group = &fleet.groups[offer.group];
-                    let price = fleet.tariff(group).of_dearest_in(&offer.shape.zone).per_hour * group.risk();
-                    bin.price = price + eviction_cost::of_purchase(price, group.may_launch_spot());
-                    (bin.role, bin.group) = (Role::Spare { make: offer.group }, Some(offer.group));
+                    bin.price = price_of_purchase(scene, &offer);
+                    (bin.role, bin.group) = (Role::Spare { make: index }, Some(offer.group));
                 }
                 Place::Existing(slot) => {
                     let Some(site) = scene.sites.get(&slot) else { continue };
                     if index < sources.len() {
                         bin.role = Role::Candidate;
                     } else if scene.is_idle(slot) {
-                        bin.role = Role::Spare { make: fleet.groups.len() + index };
+                        bin.role = Role::Spare { make: index };
                     } else {
                         continue;
                     }
@@ -177,7 +192,7 @@ impl<'a> Neighbourhood<'a> {
         let Problem { kinds, items, bins, .. } = &mut self.problem;
         let mut offered: Vec<usize> =
             (0..bins.len()).filter(|bin| matches!(self.places[*bin], Place::New(_))).collect();
-        offered.dedup_by_key(|bin| bins[*bin].group);
+        offered.dedup_by_key(|bin| bins[*bin].role);
         for (item, pod) in items.iter().zip(&self.pods) {
             let kind = &mut kinds[item.kind];
             if kind.worth > 0.0 {
@@ -226,6 +241,24 @@ impl Scene<'_> {
     }
 }
 
+/// At its dearest, and with what it costs to make a purchase at all.
+fn price_of_purchase(scene: &Scene<'_>, offer: &Offer<'_>) -> f64 {
+    let (fleet, now) = (scene.inputs.fleet, scene.inputs.judge.now);
+    let group = &fleet.groups[offer.group];
+    let with_margin = |price: f64, may_be_spot| price + eviction_cost::of_purchase(price, may_be_spot);
+    match offer.offering {
+        Some(offering) => {
+            let dearest = group.dearest_for(offering, now) * group.risk_of(offering);
+            with_margin(offer.price, offering.market() == cloud::Market::Spot)
+                .max(with_margin(dearest, false))
+        }
+        None => {
+            let dearest = fleet.tariff(group).of_dearest_in(&offer.shape.zone).per_hour * group.risk();
+            with_margin(dearest, group.may_launch_spot())
+        }
+    }
+}
+
 fn slot_at<'s>(scene: &'s Scene<'_>, place: &Place<'s>) -> &'s Slot {
     match place {
         Place::Existing(slot) => &scene.board.slots()[*slot],
@@ -234,7 +267,7 @@ fn slot_at<'s>(scene: &'s Scene<'_>, place: &Place<'s>) -> &'s Slot {
 }
 
 /// Whether where the pod goes matters to its own or to others' rules beyond one node.
-fn minds_its_zone(pod: &Pod) -> bool {
+pub(super) fn minds_its_zone(pod: &Pod) -> bool {
     let needs = &pod.needs;
     let terms = needs.affinity.iter().chain(&needs.anti_affinity).map(|term| &term.topology_key);
     terms.chain(needs.spread.iter().map(|spread| &spread.topology_key)).any(|key| key != HOSTNAME_LABEL)
@@ -310,12 +343,12 @@ fn allowed(scene: &Scene<'_>, cohort: &Cohort, places: &[Place<'_>]) -> Vec<bool
             && (!minds_its_zone(pod) || node.label(ZONE_LABEL) == home.label(ZONE_LABEL))
     };
     let heeds_priority = fleet.settings.scale_up.expanders.contains(&Expander::Priority);
-    let mut by_group: HashMap<usize, bool> = HashMap::new();
+    let mut by_shape: HashMap<*const Shape, bool> = HashMap::new();
     let takes_it = |place: &Place<'_>| match place {
         Place::Existing(slot) => {
             cohort.probe.fits(&scene.board.slots()[*slot]) && is_as_good(scene.node(*slot))
         }
-        Place::New(offer) => *by_group.entry(offer.group).or_insert_with(|| {
+        Place::New(offer) => *by_shape.entry(offer.shape).or_insert_with(|| {
             let is_demoted = fleet.groups[offer.group].spec.priority < group_priority(scene, cohort.home);
             !(heeds_priority && is_demoted)
                 && is_as_good(&offer.shape.slot.node)

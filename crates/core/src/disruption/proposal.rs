@@ -9,6 +9,7 @@ use crate::capacity::Offer;
 use crate::cluster::Name;
 use crate::drain::Cause;
 use crate::price::Price;
+use crate::scale_up::describe_machines;
 use crate::text::{count, list};
 use crate::time::Timestamp;
 
@@ -71,12 +72,27 @@ impl Proposal {
         let fleet = scene.inputs.fleet;
         let sites: Vec<_> = sources.iter().filter_map(|slot| scene.sites.get(slot)).collect();
         let before: Price = sites.iter().map(|site| fleet.tariff(site.group).of_member(site.member)).sum();
-        let price =
-            |offer: &Offer<'_>| fleet.tariff(&fleet.groups[offer.group]).of_next_in(&offer.shape.zone);
-        let purchase = |offer: &Offer<'_>| Replacement {
-            auto_scaling_group: fleet.groups[offer.group].cloud.name.clone(),
-            zone: offer.shape.zone.clone(),
-            instance: None,
+        let price = |offer: &Offer<'_>| match offer.offering {
+            Some(offering) => offering.price(),
+            None => fleet.tariff(&fleet.groups[offer.group]).of_next_in(&offer.shape.zone),
+        };
+        let purchase = |(offer, slot): &(Offer<'_>, usize)| {
+            let (group, now) = (&fleet.groups[offer.group], scene.inputs.judge.now);
+            // The saving holds only up to the price that the search has reckoned with.
+            let select = |offering| {
+                group.selection(
+                    offering,
+                    &scene.board.slots()[*slot].pods,
+                    group.dearest_for(offering, now),
+                    now,
+                )
+            };
+            Replacement {
+                auto_scaling_group: group.cloud.name.clone(),
+                zone: offer.shape.zone.clone(),
+                instance: None,
+                selection: offer.offering.map(select),
+            }
         };
         let (offers, slots): (Vec<_>, Vec<_>) = bought.iter().copied().unzip();
         Proposal {
@@ -88,7 +104,7 @@ impl Proposal {
             why: None,
             kept: Vec::new(),
             instances: sites.iter().map(|site| (site.index, site.member.instance.id.clone())).collect(),
-            purchases: offers.iter().map(purchase).collect(),
+            purchases: bought.iter().map(purchase).collect(),
             targets: targets(scene, landings, &slots),
             is_trial: false,
             gain: 0.0,
@@ -115,12 +131,19 @@ impl Proposal {
 /// "replace a and b by 1 node of small, moving 3 pods, to save 1.440 an hour".
 impl fmt::Display for Proposal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut by_group: BTreeMap<&str, usize> = BTreeMap::new();
-        for group in &self.replacements {
-            *by_group.entry(group).or_default() += 1;
+        let mut by_group: BTreeMap<&str, Vec<&Replacement>> = BTreeMap::new();
+        for (group, purchase) in self.replacements.iter().zip(&self.purchases) {
+            by_group.entry(group).or_default().push(purchase);
         }
-        let new: Vec<String> =
-            by_group.iter().map(|(group, nodes)| format!("{} of {group}", count(*nodes, "node"))).collect();
+        let describe = |(group, purchases): (&str, Vec<&Replacement>)| {
+            let selections: Vec<_> = purchases.iter().filter_map(|new| new.selection.as_ref()).collect();
+            if selections.is_empty() {
+                format!("{} of {group}", count(purchases.len(), "node"))
+            } else {
+                format!("{} of {group}", describe_machines(selections, 3))
+            }
+        };
+        let new: Vec<String> = by_group.into_iter().map(describe).collect();
         if new.is_empty() {
             write!(f, "remove {}", list(&self.nodes, 4))?;
         } else {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cloud::Selection;
 use crate::drain::Cause;
 use crate::spec::{DisruptionCause, ScaleUp};
 use crate::time::{Timestamp, after, backoff};
@@ -49,6 +50,9 @@ pub struct Replacement {
     /// The one that AWS is expected to choose.
     pub zone: String,
     pub instance: Option<String>,
+    /// In a fleet.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub selection: Option<Selection>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

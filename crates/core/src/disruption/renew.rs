@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::scene::{Scene, Site, sites};
-use super::{Allowance, Inputs, Proposal, consolidate};
+use super::{Allowance, Inputs, Proposal, consolidate, fleet_offers};
 use crate::capacity::Offer;
 use crate::cluster::Name;
 use crate::drain::Cause;
@@ -84,7 +84,12 @@ pub(super) fn propose<'a>(
                 Some(hindrance) => Err(hindrance.remark()),
                 None => {
                     tries += 1;
-                    replace(scene, site, slot, *cause, &offers)
+                    if site.group.is_fleet() && consolidate::may_buy(scene, site.group, shadow) {
+                        let offers = Vec::from_iter(fleet_offers::for_renewal(scene, site, slot));
+                        replace(scene, site, slot, *cause, &offers)
+                    } else {
+                        replace(scene, site, slot, *cause, &offers)
+                    }
                 }
             },
         };
@@ -189,6 +194,8 @@ fn why_no_purchase(scene: &Scene<'_>, group: &Group) -> String {
         format!("its group cannot grow: {why}")
     } else if group.unlaunched > 0 || scene.inputs.up.growth.contains_key(&group.name) {
         "its group is growing".to_owned()
+    } else if let Some(shortage) = group.shortages(scene.inputs.judge.now).next() {
+        format!("its fleet has no offer for it, and AWS is not asked for {shortage}")
     } else {
         "its group's maximum or a limit of the cluster leaves no room for a new node first".to_owned()
     }

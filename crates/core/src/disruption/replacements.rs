@@ -4,9 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use super::{Inputs, Move, Purchase, Replacement};
 use crate::canary;
+use crate::cloud::Selection;
 use crate::cluster::{Name, Node};
 use crate::fit::admits;
-use crate::fleet::{Group, Member, Proof, Stage};
+use crate::fleet::{Group, Member, Proof, Shape, Stage};
+use crate::offering::Order;
 use crate::time::{Wake, after, show};
 
 pub(super) enum Delivery {
@@ -22,6 +24,8 @@ pub(super) struct Deliveries<'a> {
     claimed: HashSet<String>,
     /// By NodeGroup, how many nodes the moves so far are waiting for.
     awaited: HashMap<&'a str, u32>,
+    /// What they are waiting for in fleets, and has been ordered.
+    ordered: Vec<(&'a str, Selection)>,
     pub purchases: Vec<Purchase>,
 }
 
@@ -38,11 +42,31 @@ pub(super) fn member_of<'a>(group: &'a Group, replacement: &Replacement) -> Opti
     group.members.iter().find(|member| Some(&member.instance.id) == replacement.instance.as_ref())
 }
 
+pub(super) fn shape_of<'a>(group: &'a Group, replacement: &Replacement) -> Option<&'a Shape> {
+    match (member_of(group, replacement), &replacement.selection) {
+        (Some(member), _) => group.shape_of(member),
+        (None, Some(selection)) => Some(group.offering_for(selection)?.shape()),
+        (None, None) => group.shape_in(&replacement.zone),
+    }
+}
+
+fn is_selected(member: &Member, selection: &Selection) -> bool {
+    member.instance.zone == selection.zone
+        && member.sighting.market == Some(selection.market)
+        && selection.types.contains(&member.instance.instance_type)
+}
+
 impl<'a> Deliveries<'a> {
     pub fn new<'m>(inputs: Inputs<'a>, moves: impl Iterator<Item = &'m Move>) -> Deliveries<'a> {
         let claimed =
             moves.flat_map(|under_way| &under_way.replacements).filter_map(|new| new.instance.clone());
-        Deliveries { inputs, claimed: claimed.collect(), awaited: HashMap::new(), purchases: Vec::new() }
+        Deliveries {
+            inputs,
+            claimed: claimed.collect(),
+            awaited: HashMap::new(),
+            ordered: Vec::new(),
+            purchases: Vec::new(),
+        }
     }
 
     /// Notes in the move which instances are its own, and asks for those that are not on their way. `nodes`
@@ -57,6 +81,10 @@ impl<'a> Deliveries<'a> {
                 let is_new = |member: &&Member| {
                     member.sighting.arrived_at >= Some(under_way.since)
                         && !self.claimed.contains(&member.instance.id)
+                        && replacement
+                            .selection
+                            .as_ref()
+                            .is_none_or(|selection| is_selected(member, selection))
                 };
                 let new = group
                     .members
@@ -67,7 +95,7 @@ impl<'a> Deliveries<'a> {
                 self.claimed.extend(replacement.instance.clone());
             }
             let delivery = match (&replacement.instance, member_of(group, replacement)) {
-                (None, _) => self.ask_for(group, &replacement.zone, nodes),
+                (None, _) => self.ask_for(group, replacement, nodes),
                 (Some(id), None) => Delivery::Failed(format!("the new instance {id} has gone")),
                 (Some(_), Some(member)) => self.inspect(group, member),
             };
@@ -91,25 +119,65 @@ impl<'a> Deliveries<'a> {
         }
     }
 
-    fn ask_for(&mut self, group: &'a Group, zone: &str, nodes: &[Name]) -> Delivery {
-        let awaited = self.awaited.entry(&group.name).or_default();
-        *awaited += 1;
-        if *awaited > group.unlaunched {
-            let for_pods =
-                self.inputs.up.growth.get(&group.name).map_or(0, |growth| growth.now().len() as u32);
-            if let Some(why) = &group.no_growth {
-                return Delivery::Failed(format!("{} does not grow: {why}", group.name));
-            }
-            if group.dry_run || *awaited - group.unlaunched + for_pods > group.room() {
-                return Delivery::Failed(format!("{} has no room for another node", group.name));
-            }
-            self.purchases.push(Purchase {
-                group: group.name.clone(),
-                zone: zone.to_owned(),
-                replaces: nodes.to_vec(),
-            });
+    fn ask_for(&mut self, group: &'a Group, replacement: &Replacement, nodes: &[Name]) -> Delivery {
+        let awaited = Delivery::Awaited(format!("AWS to launch a node of {}", group.name));
+        if replacement.selection.is_some() != group.is_fleet() {
+            return Delivery::Failed(format!("the fleet of {} has been turned on or off", group.name));
         }
-        Delivery::Awaited(format!("AWS to launch a node of {}", group.name))
+        if self.is_on_its_way(group, replacement) {
+            return awaited;
+        }
+        if let Some(why) = &group.no_growth {
+            return Delivery::Failed(format!("{} does not grow: {why}", group.name));
+        }
+        let for_pods = self.inputs.up.growth.get(&group.name).map_or(0, |growth| growth.now().len());
+        let for_moves = self.purchases.iter().filter(|purchase| purchase.group == group.name).count();
+        if group.dry_run || for_moves + for_pods >= group.room() as usize {
+            return Delivery::Failed(format!("{} has no room for another node", group.name));
+        }
+        if let Some(selection) = &replacement.selection {
+            // A new leader has yet to read the catalogue.
+            if group.assortment().is_none() {
+                return awaited;
+            }
+            let Some(offering) = group.offering_for(selection) else {
+                return Delivery::Failed(format!(
+                    "{} no longer launches {}",
+                    group.name,
+                    selection.planned_type()
+                ));
+            };
+            if let Some(shortage) = group.shortage_of(offering, self.inputs.judge.now) {
+                return Delivery::Failed(format!(
+                    "AWS has not launched {}: {}",
+                    shortage.scope, shortage.reason
+                ));
+            }
+        }
+        self.purchases.push(Purchase {
+            group: group.name.clone(),
+            zone: replacement.zone.clone(),
+            selection: replacement.selection.clone(),
+            replaces: nodes.to_vec(),
+        });
+        awaited
+    }
+
+    /// Takes one of the nodes that the group has asked for, if there is one that no other move has taken.
+    fn is_on_its_way(&mut self, group: &'a Group, replacement: &Replacement) -> bool {
+        let Some(selection) = &replacement.selection else {
+            let awaited = self.awaited.entry(&group.name).or_default();
+            *awaited += 1;
+            return *awaited <= group.unlaunched;
+        };
+        let orders = group.memory.orders.iter().filter(|order| order.request.selection == *selection);
+        let taken =
+            self.ordered.iter().filter(|(name, other)| *name == group.name && other == selection).count();
+        let is_ordered = orders.map(Order::outstanding).sum::<u32>() as usize > taken;
+        if is_ordered {
+            self.ordered.push((&group.name, selection.clone()));
+        }
+        is_ordered
     }
 
     fn inspect(&self, group: &Group, member: &Member) -> Delivery {

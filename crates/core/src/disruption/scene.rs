@@ -12,7 +12,7 @@ use crate::capacity::{Offer, Spare};
 use crate::cluster::{Name, Node, Pod};
 use crate::drain::{Blocker, Cause, Fate, Rules};
 use crate::fit::{Board, Probe};
-use crate::fleet::{Group, Member, Stage, taints};
+use crate::fleet::{Group, Member, Shape, Stage, taints};
 use crate::scale_down::Remark;
 use crate::scale_up::{Quota, offers};
 use crate::taint::{Taint, TaintEffect};
@@ -292,22 +292,22 @@ impl<'a> Scene<'a> {
 
     /// What a group's next node would be. AWS launches into the zone that has the fewest.
     pub fn next_offer(&self, offers: &[Offer<'a>], group: usize) -> Option<Offer<'a>> {
-        let size = |zone: &String| {
-            let members = self.inputs.fleet.groups[group].members.iter();
-            members.filter(|member| member.instance.zone == *zone).count()
-                + self.bought[group].iter().filter(|bought| *bought == zone).count()
-        };
         let open = offers
             .iter()
             .filter(|offer| offer.group == group && self.quota.allows(group, offer.footprint()) > 0);
-        open.min_by_key(|offer| size(&offer.shape.zone)).copied()
+        open.min_by_key(|offer| self.zone_size(group, &offer.shape.zone)).copied()
+    }
+
+    pub fn zone_size(&self, group: usize, zone: &str) -> usize {
+        let members = self.inputs.fleet.groups[group].members.iter();
+        members.filter(|member| member.instance.zone == zone).count()
+            + self.bought[group].iter().filter(|bought| *bought == zone).count()
     }
 
     /// Puts a node that has not registered yet on the board.
-    pub fn add_unborn(&mut self, group: usize, zone: &str) -> Option<usize> {
-        let shape = self.inputs.fleet.groups[group].shape_in(zone)?;
+    pub fn add_unborn(&mut self, shape: &Shape) -> usize {
         let name = format!("(replacement {})", self.board.slots().len());
-        Some(self.board.add(shape.slot.named(&name)))
+        self.board.add(shape.slot.named(&name))
     }
 
     /// Runs `attempt`, and undoes all that it has done unless it returns something.
@@ -325,10 +325,13 @@ impl<'a> Scene<'a> {
     }
 
     pub fn buy(&mut self, offer: Offer<'a>) -> Option<usize> {
+        if self.quota.allows(offer.group, offer.footprint()) == 0 {
+            return None;
+        }
         self.quota.spend(offer.group, offer.footprint(), 1);
         self.bought[offer.group].push(offer.shape.zone.clone());
         self.spare[offer.group].add(self.inputs.fleet.groups[offer.group].cloud.unit());
-        self.add_unborn(offer.group, &offer.shape.zone)
+        Some(self.add_unborn(offer.shape))
     }
 
     /// Takes their pods off these nodes. Each stays on the board, tainted, as the scheduler will see it:

@@ -372,6 +372,7 @@ fn begin(
         orders.purchases.push(Purchase {
             group: group.clone(),
             zone: new.zone.clone(),
+            selection: new.selection.clone(),
             replaces: proposal.nodes.clone(),
         });
     }

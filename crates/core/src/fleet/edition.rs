@@ -63,9 +63,15 @@ impl Group {
         self.spec.policy(settings).max_node_age.is_some_and(|age| now >= after(node.created, age))
     }
 
+    fn may_be_of_its_fleet(&self, member: &Member) -> bool {
+        let is_known = self.assortment().is_some() && member.sighting.market.is_some();
+        self.is_fleet() && (!is_known || self.offering_of(member).is_some())
+    }
+
     pub fn outdated(&self, member: &Member) -> Option<Outdated> {
         let (launch, sighting) = (self.cloud.launch.as_ref().ok()?, &member.sighting);
-        if launch.types.iter().all(|machine| machine.name != member.instance.instance_type) {
+        let is_own_type = launch.types.iter().any(|machine| machine.name == member.instance.instance_type);
+        if !is_own_type && !self.may_be_of_its_fleet(member) {
             return Some(Outdated::InstanceType);
         }
         if sighting.template.as_ref() != Some(&launch.template) {

@@ -12,6 +12,7 @@ use crate::cloud::Market;
 use crate::cluster::Resources;
 use crate::disruption::{Bar, Move, Setback};
 use crate::interruption::{Doom, Interruption};
+use crate::offering::{Order, Shortage, Stock, Unattached};
 use crate::price::PriceList;
 use crate::scale_down;
 use crate::spec::ScaleUp;
@@ -118,6 +119,19 @@ pub struct GroupMemory {
     /// By a controller's UID, the workloads that consolidation leaves where they are.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub barred: BTreeMap<String, Bar>,
+    /// A fleet's requests, from before each is sent until its answer is known.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub orders: Vec<Order>,
+    /// By id.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub unattached: BTreeMap<String, Unattached>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shortages: Vec<Shortage>,
+    /// When each order was placed that AWS has found fault with, since one last brought an instance.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub misfires: BTreeSet<Timestamp>,
+    #[serde(skip)]
+    pub stock: Stock,
 }
 
 /// A node that could not take the pods that its group's shape promised room to.
@@ -254,6 +268,7 @@ impl GroupMemory {
         }
         self.failed_proofs = 0;
         self.zone_misses.clear();
+        self.shortages.clear();
         self.acquit(Timestamp::MAX, now);
     }
 
@@ -267,6 +282,8 @@ impl GroupMemory {
             under_way.workloads.clear();
         }
         self.barred.clear();
+        self.shortages.clear();
+        self.misfires.clear();
         self.interruptions.clear();
         self.duds.clear();
         self.undone.clear();

@@ -1,5 +1,6 @@
 //! The node groups as they stand: specs, AWS's view and the cluster's nodes, joined for the planners.
 
+mod assorting;
 mod edition;
 mod learned;
 mod likeness;

@@ -27,6 +27,7 @@ pub struct Observation<'a> {
     pub declared: &'a NodeTemplate,
     pub canary: Option<&'a str>,
     pub max_size: u32,
+    pub is_fleet: bool,
     /// The declared labels that a real node is expected to have.
     pub promised_labels: Vec<&'a String>,
     /// By instance id.
@@ -42,6 +43,10 @@ impl Observation<'_> {
     pub fn apply(&self, memory: &mut GroupMemory, wake: &mut Wake) -> Option<u32> {
         let is_first_look = memory.fingerprint.is_empty();
         self.note_surplus(memory, is_first_look);
+        if memory.is_launching() {
+            // Each attachment changes the desired capacity, and is nobody else's doing.
+            memory.desired = None;
+        }
         let resized_from = self.note_size(memory);
         if let Ok(launch) = &self.group.launch {
             let template = serde_json::json!([
@@ -67,6 +72,7 @@ impl Observation<'_> {
         self.note_failed_proofs(memory);
         self.note_starts(memory, wake);
         self.note_shortfall(memory, wake);
+        memory.forget_old_shortages(self.now, wake);
         resized_from
     }
 
@@ -125,6 +131,9 @@ impl Observation<'_> {
                     ..Sighting::default()
                 }
             });
+            if let Some(launched) = memory.unattached.get(&instance.id) {
+                sighting.market = Some(launched.market);
+            }
             if let Ok(launch) = &self.group.launch {
                 let is_launched_since = sighting.asked_at.is_some_and(|at| Some(at) >= memory.edition_since);
                 edition::stamp(&mut sighting, instance, launch, is_launched_since);

@@ -18,7 +18,7 @@ use crate::taint::Taint;
 /// The name of a shape's node.
 pub(crate) const NEW_NODE: &str = "(new node)";
 const MIB: i64 = 1 << 20;
-const ZONE_LABELS: [&str; 3] =
+pub(crate) const ZONE_LABELS: [&str; 3] =
     [ZONE_LABEL, "failure-domain.beta.kubernetes.io/zone", "topology.ebs.csi.aws.com/zone"];
 pub(crate) const TYPE_LABELS: [&str; 2] =
     ["node.kubernetes.io/instance-type", "beta.kubernetes.io/instance-type"];
@@ -34,7 +34,7 @@ pub struct Shape {
     pub learned: bool,
 }
 
-fn capacity(machine: &InstanceType, launch: &Launch) -> Resources {
+pub(super) fn capacity(machine: &InstanceType, launch: &Launch) -> Resources {
     Resources {
         cpu: machine.vcpus * 1000,
         memory: machine.memory_mib * MIB,
@@ -45,7 +45,7 @@ fn capacity(machine: &InstanceType, launch: &Launch) -> Resources {
 }
 
 /// Capacity less what the EKS images reserve.
-fn estimate(machine: &InstanceType, launch: &Launch) -> Resources {
+pub(super) fn estimate(machine: &InstanceType, launch: &Launch) -> Resources {
     let capacity = capacity(machine, launch);
     let vcpus = machine.enabled_vcpus.unwrap_or(machine.vcpus);
     let cores = |from: i64, to: i64| (vcpus.min(to) - from).max(0);
@@ -62,7 +62,7 @@ fn estimate(machine: &InstanceType, launch: &Launch) -> Resources {
     }
 }
 
-fn smallest(amounts: impl Iterator<Item = Resources>) -> Resources {
+pub(super) fn smallest(amounts: impl Iterator<Item = Resources>) -> Resources {
     let lower = |mut least: Resources, next: Resources| {
         least.lower_to(&next);
         least
@@ -117,7 +117,7 @@ pub(super) struct Sources<'a> {
 }
 
 impl Sources<'_> {
-    fn lesson(&self) -> Option<&Learned> {
+    pub fn lesson(&self) -> Option<&Learned> {
         self.learned.or(self.outdated)
     }
 
@@ -159,7 +159,7 @@ impl Sources<'_> {
         allocatable
     }
 
-    fn allocatable_of(&self, machine: &InstanceType) -> Resources {
+    pub fn allocatable_of(&self, machine: &InstanceType) -> Resources {
         if let Some(seen) = self.learned.and_then(|learned| learned.allocatable.get(&machine.name)) {
             return seen.clone();
         }
@@ -177,7 +177,7 @@ impl Sources<'_> {
         amounts
     }
 
-    fn labels(&self) -> Labels {
+    pub fn labels(&self) -> Labels {
         let mut labels = match self.learned {
             Some(learned) => learned.labels.clone(),
             None => {
@@ -215,7 +215,7 @@ impl Sources<'_> {
         }
     }
 
-    fn taints(&self) -> Vec<Taint> {
+    pub fn taints(&self) -> Vec<Taint> {
         let mut taints = if self.learned.is_some() { Vec::new() } else { self.declared.taints.clone() };
         for seen in self.lesson().iter().flat_map(|lesson| &lesson.taints) {
             if taints::is_lasting(seen, self.settings)
@@ -238,7 +238,7 @@ impl Sources<'_> {
     }
 
     /// The DaemonSet's pod with the requests that real ones have: on this group's nodes, or else anywhere.
-    fn real_daemon(&self, uid: &str, template: &Arc<Pod>) -> Arc<Pod> {
+    pub fn real_daemon(&self, uid: &str, template: &Arc<Pod>) -> Arc<Pod> {
         let seen = self.lesson().and_then(|lesson| lesson.daemons.get(uid));
         let seen = seen.filter(|size| size.template == template.needs.requests).map(|size| &size.real);
         let mut requests = template.needs.requests.clone();

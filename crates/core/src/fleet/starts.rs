@@ -7,8 +7,9 @@ use super::Proof;
 use super::learned::{Learned, Lesson, SETTLING, Teacher};
 use super::memory::{GroupMemory, Sighting};
 use super::observe::Observation;
+use super::shape::TYPE_LABELS;
 use super::taints::{UNPROVEN, is_departing, is_startup};
-use crate::cloud::Instance;
+use crate::cloud::{Instance, InstanceType};
 use crate::cluster::{Node, ZONE_LABEL, accelerator_family};
 use crate::time::{Wake, after, elapsed, show};
 
@@ -188,21 +189,29 @@ impl Observation<'_> {
     fn has_resources(&self, node: &Node, memory: &GroupMemory) -> bool {
         let mut declared = self.declared.resources.iter();
         declared.all(|(name, amount)| amount.millis() == 0 || node.allocatable.get(name) > 0)
-            && (memory.has_device_claims || self.has_accelerators(node))
+            && (memory.has_device_claims || self.has_accelerators(node, memory))
     }
 
     /// Devices that are sliced or shared go by other names of the same maker.
-    fn has_accelerators(&self, node: &Node) -> bool {
+    fn has_accelerators(&self, node: &Node, memory: &GroupMemory) -> bool {
         let Ok(launch) = &self.group.launch else { return true };
+        let types = if self.is_fleet { fleet_type(node, memory) } else { &launch.types[..] };
         let is_promised = |name: &&String| {
             !self.declared.resources.contains_key(*name)
-                && launch.types.iter().all(|machine| machine.accelerators.contains_key(*name))
+                && types.iter().all(|machine| machine.accelerators.contains_key(*name))
         };
         let is_offered = |name: &String| {
             let family = accelerator_family(name).unwrap_or(name);
             node.allocatable.extended.keys().any(|offered| offered.starts_with(family))
         };
-        let names = launch.types.first().into_iter().flat_map(|machine| machine.accelerators.keys());
+        let names = types.first().into_iter().flat_map(|machine| machine.accelerators.keys());
         names.filter(is_promised).all(is_offered)
     }
+}
+
+/// The node's own type, if the fleet's catalogue has it.
+fn fleet_type<'m>(node: &Node, memory: &'m GroupMemory) -> &'m [InstanceType] {
+    let name = TYPE_LABELS.iter().find_map(|key| node.label(key));
+    let model = name.zip(memory.stock.catalogue.as_ref()).and_then(|(name, catalogue)| catalogue.model(name));
+    model.map_or(&[], |model| std::slice::from_ref(&model.machine))
 }

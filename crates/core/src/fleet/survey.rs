@@ -6,15 +6,16 @@ use std::time::Duration;
 
 use super::residents::Residents;
 use super::{
-    Fleet, Group, GroupMemory, HandsOff, Member, Memory, NoGrowth, Pauses, Sighting, Stage, observe, rollout,
-    shape, tags, taints,
+    Fleet, Group, GroupMemory, HandsOff, Member, Memory, NoGrowth, Pauses, Sighting, Stage, assorting,
+    observe, rollout, shape, tags, taints,
 };
 use crate::cloud::{Instance, ScalingGroup};
 use crate::cluster::{Cluster, Node};
 use crate::config::Config;
 use crate::drain::Record;
+use crate::offering::with_launches;
 use crate::price::Tariff;
-use crate::spec::{NodeGroupSpec, ScaleDown};
+use crate::spec::{AutoscalerSpec, GroupScaleDown, NodeGroupSpec, ScaleDown};
 use crate::text::quote;
 use crate::time::{Timestamp, Wake, after};
 
@@ -77,9 +78,15 @@ impl Survey<'_> {
     ) -> Group {
         let (settings, wake) = (&fleet.settings, &mut fleet.wake);
         let Lookup { nodes, residents } = lookup;
+        let is_fleet = spec.fleet.is_some();
+        let cloud =
+            &if is_fleet || memory.is_launching() { with_launches(cloud, memory) } else { cloud.clone() };
         let launch = cloud.launch.clone().unwrap_or_default();
         let tags = tags::Tags::of(cloud);
-        let declared = shape::declared(&tags.template, &launch, &spec.template, &settings.scale_up);
+        let mut declared = shape::declared(&tags.template, &launch, &spec.template, &settings.scale_up);
+        if is_fleet {
+            assorting::drop_sizes(&mut declared);
+        }
         let promised_labels = declared.labels.keys().filter(|key| {
             spec.template.labels.contains_key(*key)
                 || cloud.tags.contains_key(&format!("{}label/{key}", tags::PREFIX))
@@ -89,6 +96,7 @@ impl Survey<'_> {
             declared: &declared,
             canary: spec.canary.as_deref(),
             max_size: spec.max_size,
+            is_fleet,
             promised_labels: promised_labels.collect(),
             nodes,
             residents,
@@ -101,12 +109,17 @@ impl Survey<'_> {
         let member = |instance: &Instance| {
             let node = nodes.get(instance.id.as_str()).map(|node| (*node).clone());
             let sighting = memory.instances.get(&instance.id).cloned().unwrap_or_default();
-            Member { stage: stage(node.as_deref(), &sighting), instance: instance.clone(), node, sighting }
+            let is_attached = !memory.unattached.contains_key(&instance.id);
+            let stage = if is_attached { stage(node.as_deref(), &sighting) } else { Stage::Starting };
+            Member { stage, instance: instance.clone(), node, sighting }
         };
         let members: Vec<Member> = cloud.live().map(member).collect();
         let starting =
             members.iter().filter(|member| member.stage == Stage::Starting && !member.sighting.outdated);
-        let starting: Vec<&Node> = starting.filter_map(|member| member.node.as_deref()).collect();
+        let starting: Vec<&Node> = starting
+            .filter_map(|member| nodes.get(member.instance.id.as_str()))
+            .map(|node| node.as_ref())
+            .collect();
         let sources = shape::Sources {
             launch: &launch,
             declared: &declared,
@@ -118,30 +131,13 @@ impl Survey<'_> {
             settings: &settings.scale_up,
         };
         let shapes = if cloud.launch.is_ok() { sources.shapes(cloud) } else { Vec::new() };
+        let is_delivering = !memory.failing && !cloud.is_suspended("Launch");
         let missing = cloud.missing_units().div_ceil(cloud.unit());
-        let (own, tagged, base) = (&spec.scale_down, &tags.options, &settings.scale_down);
         let mut group = Group {
             name: name.to_owned(),
-            scale_down: ScaleDown {
-                enabled: spec.may_scale_down(settings),
-                unneeded_time: own.unneeded_time.or(tagged.unneeded_time).unwrap_or(base.unneeded_time),
-                unready_time: own.unready_time.or(tagged.unready_time).unwrap_or(base.unready_time),
-                utilization_threshold: own
-                    .utilization_threshold
-                    .or(tagged.utilization_threshold)
-                    .unwrap_or(base.utilization_threshold),
-                gpu_utilization_threshold: own
-                    .gpu_utilization_threshold
-                    .or(tagged.gpu_utilization_threshold)
-                    .unwrap_or(base.gpu_utilization_threshold),
-                ignore_daemon_sets_utilization: own
-                    .ignore_daemon_sets_utilization
-                    .or(tagged.ignore_daemon_sets_utilization)
-                    .unwrap_or(base.ignore_daemon_sets_utilization),
-                ..base.clone()
-            },
+            scale_down: scale_down(spec, &tags.options, settings),
             members,
-            unlaunched: if memory.failing || cloud.is_suspended("Launch") { 0 } else { missing },
+            unlaunched: if is_delivering { missing } else { memory.ordered_count() },
             price: 0.0,
             shapes,
             dry_run: spec.is_dry_run(settings),
@@ -153,6 +149,8 @@ impl Survey<'_> {
             resized_from,
             tag_problems: tags.problems,
         };
+        group.memory.stock.assortment = assorting::assortment(&group, &sources, &settings.pricing);
+        memory.stock.assortment.clone_from(&group.memory.stock.assortment);
         group.price = Tariff::new(&group, &settings.pricing).of_next().per_hour;
         group.hands_off = if self.pauses.covers(name) {
             Some(HandsOff::Paused)
@@ -184,13 +182,38 @@ impl Survey<'_> {
     fn no_growth(&self, group: &Group, wake: &mut Wake) -> Option<NoGrowth> {
         let backoff = group.memory.backoff.clone().filter(|backoff| !wake.reached(backoff.until, self.now));
         let is_foreign = !group.memory.has_joined && group.count(Stage::Lost) > 0;
+        let fleet_obstacle = if group.is_fleet() { assorting::obstacle(group) } else { None };
+        // A fleet does not depend on the launches that AWS makes itself.
+        let is_undelivered = group.memory.failing && !group.is_fleet();
         (group.hands_off.clone().map(NoGrowth::HandsOff))
-            .or(group.cloud.launch.clone().err().map(NoGrowth::NoShape))
+            .or(group.cloud.launch.clone().err().or(fleet_obstacle).map(NoGrowth::NoShape))
             .or(group.cloud.is_suspended("Launch").then_some(NoGrowth::Suspended))
             .or(is_foreign.then_some(NoGrowth::Foreign))
             .or(group.suspects_probe().then_some(NoGrowth::ProbeSuspect))
             .or(backoff.map(NoGrowth::Backoff))
-            .or(group.memory.failing.then_some(NoGrowth::Undelivered))
+            .or(is_undelivered.then_some(NoGrowth::Undelivered))
+    }
+}
+
+fn scale_down(spec: &NodeGroupSpec, tagged: &GroupScaleDown, settings: &AutoscalerSpec) -> ScaleDown {
+    let (own, base) = (&spec.scale_down, &settings.scale_down);
+    ScaleDown {
+        enabled: spec.may_scale_down(settings),
+        unneeded_time: own.unneeded_time.or(tagged.unneeded_time).unwrap_or(base.unneeded_time),
+        unready_time: own.unready_time.or(tagged.unready_time).unwrap_or(base.unready_time),
+        utilization_threshold: own
+            .utilization_threshold
+            .or(tagged.utilization_threshold)
+            .unwrap_or(base.utilization_threshold),
+        gpu_utilization_threshold: own
+            .gpu_utilization_threshold
+            .or(tagged.gpu_utilization_threshold)
+            .unwrap_or(base.gpu_utilization_threshold),
+        ignore_daemon_sets_utilization: own
+            .ignore_daemon_sets_utilization
+            .or(tagged.ignore_daemon_sets_utilization)
+            .unwrap_or(base.ignore_daemon_sets_utilization),
+        ..base.clone()
     }
 }
 

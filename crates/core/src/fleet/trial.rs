@@ -62,7 +62,7 @@ pub(crate) fn judge(
             trial.end(memory);
             continue;
         }
-        let Some(shape) = trial.group.shape_in(&trial.member.instance.zone) else { continue };
+        let Some(shape) = trial.group.shape_of(trial.member) else { continue };
         if pending.is_empty() || trial.member.sighting.outdated {
             continue;
         }

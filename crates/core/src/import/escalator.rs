@@ -1,14 +1,12 @@
 //! Escalator's `node_groups` file.
 
-use serde_json::json;
+use serde_json::{Value as Json, json};
 
-use super::{Imported, set};
+use super::{Imported, UNBOUNDED, set};
 use crate::document::Node;
 use crate::names::slug;
+use crate::offering::labels::INSTANCE_TYPE;
 use crate::spec::Kind;
-
-/// With no bounds of its own a group follows the Auto Scaling group's, which hold here too.
-const UNBOUNDED: u32 = 10_000;
 
 const FIELDS: [(&str, &str); 14] = [
     ("cloud_provider_group_name", "autoScalingGroup"),
@@ -60,7 +58,8 @@ pub(super) fn convert(file: &Node, out: &mut Imported) {
                 (Some(_), None) => "it must be a single value",
                 _ if matches!(key, "name" | "label_key" | "label_value" | "dry_mode") => continue,
                 _ if key == "aws" => {
-                    "Slipway sets the group's desired capacity and makes no fleets; put these settings in the Auto Scaling group"
+                    carry_fleet(&entry.node, name, &mut spec, out);
+                    continue;
                 }
                 _ if key.contains("health") => {
                     "see scaleDown.unreadyTime and the Autoscaler's maxUnreadyPercent"
@@ -77,5 +76,53 @@ pub(super) fn convert(file: &Node, out: &mut Imported) {
             spec["maxSize"] = UNBOUNDED.into();
         }
         out.add(Kind::NodeGroup, &slug(name), &spec);
+    }
+}
+
+/// Escalator launches by fleets only if it is given a launch template.
+fn carry_fleet(aws: &Node, name: &str, spec: &mut Json, out: &mut Imported) {
+    let given = |key: &str| aws.get(key).filter(|node| !node.is_null() && node.text() != Some(""));
+    let template = given("launch_template_id").and_then(Node::text);
+    for entry in aws.entries().iter().filter(|entry| given(&entry.key).is_some()) {
+        let (key, node) = (entry.key.as_str(), &entry.node);
+        let remark = match (key, template) {
+            ("resource_tagging", _) => {
+                "is not carried: instances get the Auto Scaling group's own tags".to_owned()
+            }
+            (_, None) => "is not carried: Escalator ignores it without launch_template_id".to_owned(),
+            ("launch_template_id", Some(id)) => {
+                let version = aws.text_at(&["launch_template_version"]).unwrap_or("$Default");
+                format!(
+                    "is not carried: a fleet launches from the Auto Scaling group's template, which must be {id}, version {version}"
+                )
+            }
+            ("launch_template_version" | "lifecycle", _) => continue,
+            ("instance_type_overrides", _) if node.text().is_none() && node.entries().is_empty() => continue,
+            ("instance_type_overrides", _) => {
+                out.errors.push(format!("line {}: aws.{key} of {name} must be a list", entry.line));
+                continue;
+            }
+            ("fleet_instance_ready_timeout", _) => {
+                "is not carried: an instance is attached as soon as it runs; see scaleUp.maxNodeProvisionTime"
+                    .to_owned()
+            }
+            _ => "is not carried: Slipway has no such setting".to_owned(),
+        };
+        out.notes.push(format!("line {}: aws.{key} of {name} {remark}", entry.line));
+    }
+    let types: Vec<_> =
+        given("instance_type_overrides").map_or(&[][..], Node::items).iter().map(Node::text).collect();
+    let market = given("lifecycle").map_or("on-demand", |node| node.text().unwrap_or_default());
+    // The template's own type on demand is what the group launches by itself.
+    if template.is_none() || (types.is_empty() && market == "on-demand") {
+        return;
+    }
+    spec["fleet"] = json!({"markets": [market]});
+    if types.is_empty() {
+        let advice =
+            "so its fleet may launch any; list the template's type in fleet.requirements to keep to that";
+        out.notes.push(format!("line {}: {name} has no instance_type_overrides, {advice}", aws.line));
+    } else {
+        spec["fleet"]["requirements"] = json!([{"key": INSTANCE_TYPE, "operator": "In", "values": types}]);
     }
 }

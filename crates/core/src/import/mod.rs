@@ -2,8 +2,11 @@
 
 mod cluster_autoscaler;
 mod command;
+mod cron;
 mod escalator;
+mod karpenter;
 mod keptn;
+mod node_class;
 mod sources;
 
 pub use keptn::keptn_check_name;
@@ -14,6 +17,9 @@ use serde_json::{Value as Json, json};
 use crate::document::Node;
 use crate::schema::describe;
 use crate::spec::{DEFAULT_CLUSTER, Draft, Kind, Manifest, objects_of};
+
+/// With no bounds of its own a group follows the Auto Scaling group's, which hold here too.
+const UNBOUNDED: u32 = 10_000;
 
 #[derive(Default)]
 pub struct Imported {
@@ -103,6 +109,7 @@ pub fn import(documents: &[(String, Node)]) -> Imported {
             .zip(object.text_at(&["metadata", "name"]))
             .is_some_and(|(it, name)| command::reads(it, name))
     };
+    let mut for_node_pools = karpenter::Shared::default();
     for (file, object) in files.iter().zip(&objects) {
         let known = (out.notes.len(), out.errors.len());
         let kind = object.text_at(&["kind"]).unwrap_or_default();
@@ -127,6 +134,8 @@ pub fn import(documents: &[(String, Node)]) -> Imported {
             }
             ("ConfigMap", _) if holds_variables(object) => {}
             ("Deployment", _) if cluster_autoscaler::convert(object, &objects, &priorities, &mut out) => {}
+            ("NodePool", _) => karpenter::convert(object, &objects, &mut for_node_pools, &mut out),
+            ("EC2NodeClass", _) => node_class::list_settings(object, &mut out),
             (kind, _) if kind.starts_with("Keptn") && object.text_at(&["metadata", "name"]).is_none() => {
                 out.errors.push(format!("a {kind} needs a name"))
             }
@@ -149,6 +158,11 @@ pub fn import(documents: &[(String, Node)]) -> Imported {
             },
         }
         out.locate(known, file, object);
+    }
+    if let Some(at) = objects.iter().position(|object| object.text_at(&["kind"]) == Some("NodePool")) {
+        let known = (out.notes.len(), out.errors.len());
+        karpenter::finish(for_node_pools, &mut out);
+        out.locate(known, files[at], objects[at]);
     }
     out
 }

@@ -156,6 +156,7 @@ pub(crate) fn doomed_nodes<'a>(
     for group in &fleet.groups {
         for (id, doom) in &group.memory.doomed {
             if doom.is_urgent(now, wake)
+                && !group.is_unattached(id)
                 && let (Some(instance), Some(node)) = (group.cloud.instance(id), cluster.find_node(id))
             {
                 found.push(Doomed { group, instance, node, doom });

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use crate::cloud::Market;
 use crate::fleet::{Group, GroupMemory};
+use crate::offering::Offering;
 use crate::time::{Timestamp, Wake, after, elapsed};
 
 /// A pool that has been interrupted is avoided for this long,
@@ -15,6 +17,8 @@ const REMEMBERED: Duration = Duration::from_secs(24 * 3600);
 const MAX_REMEMBERED: usize = 200;
 /// A smaller group's rate is taken over this many nodes, so that one interruption does not double its price.
 const FEWEST_NODES: usize = 10;
+/// What each interruption adds to the price of one of a fleet's pools.
+const RISK_PER_INTERRUPTION: f64 = 0.25;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -55,6 +59,21 @@ impl Group {
     pub(crate) fn risk(&self) -> f64 {
         let rate = self.memory.interruptions.len() as f64 / self.members.len().max(FEWEST_NODES) as f64;
         1.0 + rate.min(1.0)
+    }
+
+    /// The same for one offering of a fleet.
+    pub(crate) fn risk_of(&self, offering: &Offering) -> f64 {
+        1.0 + (RISK_PER_INTERRUPTION * self.interruptions_of(offering).count() as f64).min(1.0)
+    }
+
+    pub(crate) fn was_just_interrupted(&self, offering: &Offering, now: Timestamp) -> bool {
+        self.interruptions_of(offering).any(|past| elapsed(past.at, now) < FRESH)
+    }
+
+    fn interruptions_of(&self, offering: &Offering) -> impl Iterator<Item = &Interruption> {
+        let all = if offering.market() == Market::Spot { &self.memory.interruptions[..] } else { &[] };
+        all.iter()
+            .filter(|past| past.instance_type == offering.instance_type() && past.zone == offering.zone())
     }
 
     /// Whether half or more of the pools that AWS chooses from have just been interrupted.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::Party;
 use crate::annotations::SCALE_UP_DELAY;
 use crate::cluster::{Cluster, Name, Pod};
 use crate::gate::{GATE, Hold, Judge, RESERVED_NODE, Verdict};
@@ -27,6 +28,8 @@ pub struct Demand {
     /// By UID, the waiting pods that are none of the above.
     pub exempt: HashMap<Name, Exemption>,
     pub bans: Bans,
+    /// Those of the last plan.
+    pub parties: Vec<Party>,
     pub wake: Wake,
 }
 
@@ -130,7 +133,7 @@ impl Demand {
         let hold_ends = after(pod.created, settings.prewarm.max_hold);
         let reserved =
             pod.annotation(RESERVED_NODE).filter(|_| is_permit && !pod.unschedulable).map(Name::from);
-        let nominated = reserved.clone().or(pod.nominated_node.clone());
+        let nominated = reserved.clone().or(pod.nominated_node.clone().filter(|_| !pod.is_nominated_by_us));
         if let Some(node) = nominated.filter(|node| cluster.nodes.contains_key(node)) {
             let held_on = reserved.filter(|_| matches!(verdict, Verdict::Held(_)));
             if held_on.is_some() && self.wake.reached(hold_ends, now) {

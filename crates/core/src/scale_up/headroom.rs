@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Cause;
 use super::classes::classify;
 use super::placement::Planner;
+use crate::capacity::Offer;
 use crate::cluster::{Name, Pod, Resources};
 use crate::drain::node_protection;
 use crate::fit::{Board, Probe, Slot};
@@ -29,7 +30,6 @@ impl Load {
     /// Nodes on their way count, so that capacity which is late is not asked for again.
     pub fn of(group: &Group, board: &Board<'_>, settings: &ScaleUp) -> Load {
         let mut load = Load { priority_cutoff: settings.priority_cutoff, ..Load::default() };
-        let shape = group.shapes.first().map(|shape| &shape.slot);
         for member in group
             .members
             .iter()
@@ -37,9 +37,14 @@ impl Load {
         {
             let slot =
                 member.node.as_ref().and_then(|node| board.find(&node.name)).map(|slot| &board.slots()[slot]);
-            slot.or(shape).filter(|slot| !slot.node.cordoned).into_iter().for_each(|slot| load.add(slot));
+            let slot = slot.or_else(|| Some(&group.shape_of(member)?.slot));
+            if let Some(slot) = slot.filter(|slot| !slot.node.cordoned) {
+                load.add(slot);
+            }
         }
-        shape.into_iter().cycle().take(group.unlaunched as usize).for_each(|slot| load.add(slot));
+        for shape in group.unlaunched_shapes() {
+            load.add(&shape.slot);
+        }
         load
     }
 
@@ -101,6 +106,18 @@ fn nodes_for(load: &Load, threshold: u32, one_node: &Resources) -> u32 {
     u32::try_from(total).unwrap_or(u32::MAX).saturating_sub(load.nodes)
 }
 
+/// The same where new nodes are of the size `unit`, whatever the others are.
+fn units_for(load: &Load, threshold: u32, unit: &Resources) -> u32 {
+    let beyond =
+        |requested: i64, capacity: i64| (requested - capacity.saturating_mul(threshold.into()) / 100).max(0);
+    let requests = Resources {
+        cpu: beyond(load.requests.cpu, load.capacity.cpu),
+        memory: beyond(load.requests.memory, load.capacity.memory),
+        ..Resources::default()
+    };
+    nodes_for(&Load { requests, ..Load::default() }, threshold, unit)
+}
+
 /// Pods that a plan left without a node, and by group whether it had no room for more.
 #[derive(Default)]
 pub struct Overflow {
@@ -127,17 +144,14 @@ impl Planner<'_> {
         }
         // A waiting pod is the load of the first headroom group that it fits, unless a plain group would do.
         let mut waiting = vec![Resources::default(); fleet.groups.len()];
-        for class in classify(&self.board, pending, self.bans) {
+        for class in classify(&self.board, pending, &self.demand.bans) {
             let probe = Probe::new(&self.board, &class.sample);
-            let fits = |group: &Group| {
+            let fits = |(index, group): &(usize, &Group)| {
+                let mut shapes = self.shapes_of(*index).iter();
                 !class.avoids_group(&group.name)
-                    && group
-                        .shapes
-                        .iter()
-                        .any(|shape| probe.check_new(self.board.cluster, &shape.slot).is_ok())
+                    && shapes.any(|shape| probe.check_new(self.board.cluster, &shape.slot).is_ok())
             };
-            let mut fitting: Vec<_> =
-                fleet.groups.iter().enumerate().filter(|(_, group)| fits(group)).collect();
+            let mut fitting: Vec<_> = fleet.groups.iter().enumerate().filter(fits).collect();
             fitting.sort_by_key(|(_, group)| (group.no_growth.is_some(), group.spec.headroom.is_some()));
             let with_room = fitting.iter().find(|(index, _)| overflow.is_full.get(*index) == Some(&false));
             for pod in &class.pods {
@@ -152,11 +166,17 @@ impl Planner<'_> {
             let (Some(policy), Some(shape)) = (&group.spec.headroom, group.shapes.first()) else { continue };
             let mut load = Load::of(group, &self.board, &fleet.settings.scale_up);
             load.requests.add(&waiting);
-            let bought = self.plan.growth.get(&group.name).map_or(0, |growth| growth.zones.len());
-            (0..bought).for_each(|_| load.add(&shape.slot));
+            for offer in self.bought.values().filter(|offer| offer.group == index) {
+                load.add(&offer.shape.slot);
+            }
+            let is_short = nodes_for(&load, policy.scale_up_percent, &shape.slot.free) > 0;
+            let unit = if group.is_fleet() && is_short { self.unit_of(index) } else { None };
             let lacking = |load: &Load| {
-                nodes_for(load, policy.scale_up_percent, &shape.slot.free)
-                    .max(group.spec.min_size.saturating_sub(load.nodes))
+                let nodes = match unit {
+                    Some(unit) => units_for(load, policy.scale_up_percent, &unit.shape.slot.free),
+                    None => nodes_for(load, policy.scale_up_percent, &shape.slot.free),
+                };
+                nodes.max(group.spec.min_size.saturating_sub(load.nodes))
             };
             while let Some(&(slot, _)) =
                 self.leaving.iter().find(|(_, of)| *of == index).filter(|_| lacking(&load) > 0)
@@ -177,6 +197,20 @@ impl Planner<'_> {
                 0 if rests_at_minimum && has_old_node => self.buy_for_group(index, 1, Cause::NodeAge),
                 nodes => self.buy_for_group(index, nodes, Cause::Headroom),
             }
+        }
+    }
+
+    fn buy_for_group(&mut self, group: usize, nodes: u32, cause: Cause) {
+        for _ in 0..nodes {
+            let unit = if self.fleet.groups[group].is_fleet() { self.unit_of(group) } else { None };
+            let is_like_unit = |offer: &Offer<'_>| {
+                unit.is_none_or(|unit| offer.shape.slot.free.covers(&unit.shape.slot.free))
+            };
+            let Some(offer) = self.emptiest(|_, offer| offer.group == group && is_like_unit(offer)) else {
+                return;
+            };
+            let slot = self.buy(offer, cause);
+            self.board.add(slot);
         }
     }
 }

@@ -1,26 +1,32 @@
 //! Which nodes to add. Pods go first where there is room, then onto nodes that are on their way,
 //! then onto nodes that were on their way out, and only then onto new ones.
 
+pub(crate) mod bound;
 pub(crate) mod classes;
 mod demand;
+mod fleets;
 mod headroom;
 pub(crate) mod offers;
 mod pack;
+mod parties;
 mod placement;
 mod preference;
 mod purchase;
+mod quota;
 mod reasons;
 mod waves;
 
 pub use demand::{Ban, Bans, Demand, Exemption};
 pub use headroom::Load;
 pub(crate) use headroom::replica_requests;
-pub(crate) use pack::Quota;
+pub use parties::Party;
+pub(crate) use quota::Quota;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
+use crate::cloud::{Market, Selection};
 use crate::cluster::{Cluster, Name, Pod};
 use crate::fleet::{Fleet, Group};
 use crate::text::{count, list};
@@ -41,6 +47,8 @@ pub enum Cause {
 pub struct Growth {
     /// The zone for which each node was planned.
     pub zones: Vec<String>,
+    /// For a fleet, what to launch for each of them.
+    pub selections: Vec<Selection>,
     /// How many of them wait for a later wave.
     pub later: usize,
     pub causes: BTreeSet<Cause>,
@@ -56,6 +64,28 @@ impl Growth {
     pub fn now(&self) -> &[String] {
         &self.zones[..self.zones.len() - self.later]
     }
+
+    /// For a fleet, as "2 m5.large, 1 Spot c5.xlarge", the commonest first.
+    pub fn machines(&self, most: usize) -> Option<String> {
+        (!self.selections.is_empty()).then(|| describe_machines(&self.selections, most))
+    }
+}
+
+pub(crate) fn describe_machines<'s>(
+    selections: impl IntoIterator<Item = &'s Selection>,
+    most: usize,
+) -> String {
+    let mut counts: BTreeMap<_, usize> = BTreeMap::new();
+    for selection in selections {
+        *counts.entry((selection.planned_type(), selection.market)).or_default() += 1;
+    }
+    let mut counts: Vec<_> = counts.into_iter().collect();
+    counts.sort_by_key(|(_, nodes)| std::cmp::Reverse(*nodes));
+    let describe = |((name, market), nodes)| match market {
+        Market::OnDemand => format!("{nodes} {name}"),
+        Market::Spot => format!("{nodes} Spot {name}"),
+    };
+    list(&Vec::from_iter(counts.into_iter().map(describe)), most)
 }
 
 impl fmt::Display for Growth {
@@ -71,7 +101,8 @@ impl fmt::Display for Growth {
         if !self.replaces.is_empty() {
             whys.push(format!("to replace {}", list(&Vec::from_iter(&self.replaces), 3)));
         }
-        write!(f, "add {} {}", count(self.zones.len(), "node"), whys.join(" and "))?;
+        let machines = self.machines(3).map(|machines| format!(" ({machines})")).unwrap_or_default();
+        write!(f, "add {}{machines} {}", count(self.zones.len(), "node"), whys.join(" and "))?;
         match self.later {
             0 => Ok(()),
             later => write!(f, ": {} now, and up to {later} in a later wave", self.now().len()),
@@ -96,6 +127,8 @@ pub struct Plan {
     pub wanted: BTreeSet<Name>,
     /// By pod UID, the existing or starting node that it is expected on.
     pub expected: BTreeMap<Name, Name>,
+    /// The waiting pods of each new node.
+    pub parties: Vec<Party>,
     pub unplaced: Vec<Unplaced>,
     /// By the UID of each of those pods, the one reason that comes nearest to being in its way alone.
     pub causes: BTreeMap<Name, Arc<str>>,
@@ -116,7 +149,7 @@ pub fn plan(cluster: &Cluster, fleet: &Fleet, demand: &Demand, shadow: bool, now
         return Plan::default();
     }
     let place_pending = |overflow: &headroom::Overflow| {
-        let mut planner = Planner::new(cluster, fleet, &demand.bans, shadow, now);
+        let mut planner = Planner::new(cluster, fleet, demand, shadow, now);
         planner.reach_minimums();
         planner.seat(&demand.nominated);
         planner.keep_headroom(&demand.pending, overflow, now);
@@ -126,7 +159,9 @@ pub fn plan(cluster: &Cluster, fleet: &Fleet, demand: &Demand, shadow: bool, now
     };
     let first = place_pending(&Default::default());
     let mut planner = first.overflow().map_or(first, |overflow| place_pending(&overflow));
+    planner.note_parties();
     planner.prewarm(demand);
+    planner.note_selections();
     planner.note_alternatives();
     for growth in planner.plan.growth.values_mut() {
         growth.replaces = growth.pods.iter().filter_map(|pod| pod.node.clone()).collect();

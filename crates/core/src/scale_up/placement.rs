@@ -1,34 +1,47 @@
 //! Puts waiting pods on a board, adding nodes to it where they must be. Every placement, whoever
 //! proposed it, is checked with `fit`.
 
-use std::collections::{BTreeMap, HashSet};
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::classes::{Class, classify};
 use super::offers;
-use super::pack::Quota;
-use super::{Bans, Cause, Demand, Plan};
+use super::parties::Newcomer;
+use super::{Cause, Demand, Plan, Quota};
 use crate::capacity::Offer;
 use crate::cluster::{Cluster, Name, Node, Pod, ZONE_LABEL};
 use crate::drain::{self, Record, Step};
 use crate::fit::{Board, Probe};
 use crate::fleet::{Fleet, Group, Proof, Shape, Stage, taints};
+use crate::offering::Offering;
 use crate::taint::{Taint, TaintEffect};
 use crate::time::Timestamp;
 
 pub(super) struct Planner<'a> {
     pub board: Board<'a>,
     pub fleet: &'a Fleet,
-    pub bans: &'a Bans,
+    pub demand: &'a Demand,
+    pub now: Timestamp,
     pub offers: Vec<Offer<'a>>,
+    /// The fleets' offers are among them.
+    pub has_stocked_up: bool,
+    /// By group.
+    pub shapes: Vec<OnceCell<Vec<&'a Shape>>>,
     pub quota: Quota,
     pub shadow: bool,
     /// Slots of nodes on their way out that may be kept instead, with their groups. Newest first.
     pub leaving: Vec<(usize, usize)>,
     /// Slots of nodes that are ready or on their way and have no workloads, with their groups.
     pub blanks: Vec<(usize, usize)>,
-    /// The group of each slot that this plan adds.
-    bought: BTreeMap<usize, usize>,
+    /// By slot.
+    pub newcomers: BTreeMap<usize, Newcomer<'a>>,
+    /// By slot, the pods that this plan has put on those.
+    pub guests: BTreeMap<usize, Vec<Arc<Pod>>>,
+    /// By slot, the nodes that this plan adds.
+    pub bought: BTreeMap<usize, Offer<'a>>,
+    /// Those of them that took no pod, and are not asked for.
+    pub returned: BTreeSet<usize>,
     /// Nodes by group and zone, to keep both even.
     sizes: Vec<BTreeMap<&'a str, u32>>,
     /// While pre-warming: how many more nodes may exist for held pods alone.
@@ -46,20 +59,26 @@ impl<'a> Planner<'a> {
     pub fn new(
         cluster: &'a Cluster,
         fleet: &'a Fleet,
-        bans: &'a Bans,
+        demand: &'a Demand,
         shadow: bool,
         now: Timestamp,
     ) -> Planner<'a> {
         let mut planner = Planner {
             board: Board::new(cluster),
             fleet,
-            bans,
+            demand,
+            now,
             offers: fleet.offers(now),
+            has_stocked_up: false,
+            shapes: vec![OnceCell::new(); fleet.groups.len()],
             quota: offers::quota(cluster, fleet, shadow),
             shadow,
             leaving: Vec::new(),
             blanks: Vec::new(),
+            newcomers: BTreeMap::new(),
+            guests: BTreeMap::new(),
             bought: BTreeMap::new(),
+            returned: BTreeSet::new(),
             sizes: vec![BTreeMap::new(); fleet.groups.len()],
             allowance: None,
             plan: Plan::default(),
@@ -85,9 +104,16 @@ impl<'a> Planner<'a> {
             let has_failed = member.node.as_ref().is_some_and(|node| group.proof(node) == Proof::Failed);
             let is_doomed = group.memory.doomed.contains_key(&member.instance.id);
             let may_stay = |node: &Arc<Node>| !is_doomed && yields_to_demand(node);
-            match (member.stage, slot, group.shape_in(&member.instance.zone)) {
+            let is_young = member.sighting.is_settling || member.sighting.on_trial_since.is_some();
+            let is_new = member.stage == Stage::Starting || (member.stage == Stage::Ready && is_young);
+            let shape = if is_new { group.shape_of(member) } else { None };
+            let (zone, offering) = (&member.instance.zone, group.offering_of(member));
+            let newcomer = Newcomer { group: index, zone, offering, member: Some(member) };
+            self.newcomers.extend(slot.filter(|_| is_new).map(|slot| (slot, newcomer)));
+            match (member.stage, slot, shape) {
                 (Stage::Starting, None, Some(shape)) => {
-                    _ = self.board.add(shape.slot.named(&member.instance.id));
+                    let slot = self.board.add(shape.slot.named(&member.instance.id));
+                    self.newcomers.insert(slot, newcomer);
                 }
                 (Stage::Starting, Some(slot), Some(shape)) if !has_failed => {
                     let is_on_trial = member.sighting.on_trial_since.is_some();
@@ -110,16 +136,21 @@ impl<'a> Planner<'a> {
                 _ => {}
             }
         }
-        for number in 0..group.unlaunched as usize {
-            let planned = group.memory.planned_zones.get(number).and_then(|zone| group.shape_in(zone));
-            if let Some(shape) =
-                planned.or_else(|| group.shapes.iter().min_by_key(|shape| self.zone_size(index, &shape.zone)))
-            {
-                *self.sizes[index].entry(&shape.zone).or_default() += 1;
-                self.board.add(shape.slot.named(&format!("{} (requested, {number})", group.name)));
-            }
-        }
+        self.expect_unlaunched(index, group);
         self.blanks.extend((first_expected..self.board.slots().len()).map(|slot| (slot, index)));
+    }
+
+    fn expect_unlaunched(&mut self, index: usize, group: &'a Group) {
+        let mut ordered = group.ordered();
+        for number in 0..group.unlaunched as usize {
+            let offering = ordered.next();
+            let planned = group.memory.planned_zones.get(number).and_then(|zone| group.shape_in(zone));
+            let emptiest = || group.shapes.iter().min_by_key(|shape| self.zone_size(index, &shape.zone));
+            let Some(shape) = offering.map(Offering::shape).or(planned).or_else(emptiest) else { return };
+            *self.sizes[index].entry(&shape.zone).or_default() += 1;
+            let slot = self.board.add(shape.slot.named(&format!("{} (requested, {number})", group.name)));
+            self.newcomers.insert(slot, Newcomer { group: index, zone: &shape.zone, offering, member: None });
+        }
     }
 
     /// A node that we bought is judged when its start ends. To replace it sooner would buy the next one
@@ -180,31 +211,33 @@ impl<'a> Planner<'a> {
                 closed.allocatable.pods = 0;
                 self.board.replace_node(slot, Arc::new(closed));
                 self.blanks.retain(|(blank, _)| *blank != slot);
+                self.newcomers.remove(&slot);
             }
         }
     }
 
     pub fn reach_minimums(&mut self) {
         for (index, group) in self.fleet.groups.iter().enumerate() {
-            self.buy_for_group(index, group.spec.min_size.saturating_sub(group.size()), Cause::MinSize);
+            for _ in group.size()..group.spec.min_size {
+                self.stock_up();
+                let Some(offer) = self.emptiest(|_, offer| offer.group == index) else { break };
+                let slot = self.buy(offer, Cause::MinSize);
+                self.board.add(slot);
+            }
         }
     }
 
-    pub fn buy_for_group(&mut self, group: usize, nodes: u32, cause: Cause) {
-        for _ in 0..nodes {
-            let Some(offer) = self.emptiest(|_, offer| offer.group == group) else { return };
-            let slot = self.buy(offer, cause);
-            self.board.add(slot);
-        }
-    }
-
-    /// Of the affordable offers that `wanted` accepts, that of the smallest group and its smallest zone.
+    /// Of the affordable offers that `wanted` accepts, the cheapest in the smallest group and its smallest zone.
     pub fn emptiest(&self, wanted: impl Fn(usize, &Offer<'_>) -> bool) -> Option<Offer<'a>> {
         let open = self.offers.iter().enumerate().filter(|(at, offer)| {
-            self.quota.allows(offer.group, offer.footprint()) > 0 && wanted(*at, offer)
+            wanted(*at, offer) && self.quota.allows(offer.group, offer.footprint()) > 0
         });
+        // A fleet's offers are in the order of their prices.
         open.map(|(_, offer)| *offer).min_by_key(|offer| {
-            (self.sizes[offer.group].values().sum::<u32>(), self.zone_size(offer.group, &offer.shape.zone))
+            let is_unwelcome =
+                offer.offering.is_some_and(|offering| offer.is_last_resort || offering.is_special());
+            let group_size = self.sizes[offer.group].values().sum::<u32>();
+            (group_size, is_unwelcome, self.zone_size(offer.group, &offer.shape.zone))
         })
     }
 
@@ -213,7 +246,9 @@ impl<'a> Planner<'a> {
         let name = &self.fleet.groups[offer.group].name;
         self.quota.spend(offer.group, offer.footprint(), 1);
         *self.sizes[offer.group].entry(&offer.shape.zone).or_default() += 1;
-        self.bought.insert(self.board.slots().len(), offer.group);
+        let (slot, Offer { group, shape, offering, .. }) = (self.board.slots().len(), offer);
+        self.bought.insert(slot, offer);
+        self.newcomers.insert(slot, Newcomer { group, zone: &shape.zone, offering, member: None });
         let growth = self.plan.growth.entry(name.clone()).or_default();
         growth.zones.push(offer.shape.zone.clone());
         growth.causes.insert(cause);
@@ -246,7 +281,23 @@ impl<'a> Planner<'a> {
     }
 
     pub fn place(&mut self, pods: &[Arc<Pod>], cause: Cause) {
-        let mut classes = classify(&self.board, pods, self.bans);
+        let mut classes = classify(&self.board, pods, &self.demand.bans);
+        if cause == Cause::Pods {
+            let seats = self.seats();
+            for class in &mut classes {
+                self.keep_seats(class, &seats);
+            }
+        }
+        self.use_what_there_is(&mut classes);
+        if !classes.is_empty() {
+            self.stock_up();
+            self.buy_for(classes, pods.len(), cause);
+        }
+    }
+
+    /// Leaves the classes that still have pods without a place.
+    fn use_what_there_is(&mut self, classes: &mut Vec<Class>) {
+        classes.retain(|class| !class.pods.is_empty());
         for class in classes.iter_mut().filter(|class| !class.is_local()) {
             self.fill(class, &mut Probe::new(&self.board, &class.sample), 0);
         }
@@ -254,15 +305,20 @@ impl<'a> Planner<'a> {
             (0..self.board.slots().len()).filter(|&slot| self.board.slots()[slot].has_workloads()).collect();
         for class in classes.iter_mut().filter(|class| class.is_local()) {
             let mut probe = Probe::new(&self.board, &class.sample);
-            in_use.iter().for_each(|&slot| _ = self.fill_slot(class, &mut probe, slot, u32::MAX));
+            for &slot in &in_use {
+                self.fill_slot(class, &mut probe, slot, u32::MAX);
+            }
         }
-        self.fill_blanks(&mut classes);
+        self.fill_blanks(classes);
         for class in classes.iter_mut().filter(|class| !class.pods.is_empty()) {
             let mut probe = Probe::new(&self.board, &class.sample);
             self.fill(class, &mut probe, 0);
             self.reclaim_for(class);
         }
         classes.retain(|class| !class.pods.is_empty());
+    }
+
+    fn buy_for(&mut self, mut classes: Vec<Class>, pods: usize, cause: Cause) {
         let mut set_aside = Vec::new();
         for (index, group) in self.fleet.groups.iter().enumerate() {
             // Such a group grows by its formula alone.
@@ -283,7 +339,7 @@ impl<'a> Planner<'a> {
             .map(|&room| room as usize)
             .sum::<usize>()
             .min(self.quota.nodes as usize)
-            < pods.len();
+            < pods;
         let first_new = self.board.slots().len();
         for tier in
             classes.chunk_by_mut(|a, b| !is_scarce || a.sample.needs.priority == b.sample.needs.priority)
@@ -297,6 +353,7 @@ impl<'a> Planner<'a> {
             self.buy_packed(tier, cause);
             tier.iter_mut().for_each(|class| self.buy_one_by_one(class, first_new, cause));
         }
+        self.right_size(first_new);
         self.return_unused(first_new);
         for class in classes.into_iter().filter(|class| !class.pods.is_empty()) {
             self.leave_unplaced(class);
@@ -306,9 +363,10 @@ impl<'a> Planner<'a> {
 
     /// A node that was bought for pods and took none would be bought again by every plan.
     fn return_unused(&mut self, first: usize) {
-        for (&slot, &group) in
+        for (&slot, &Offer { group, .. }) in
             self.bought.range(first..).filter(|(slot, _)| !self.board.slots()[**slot].has_workloads())
         {
+            self.returned.insert(slot);
             let zone = self.board.slots()[slot].node.label(ZONE_LABEL);
             let zones = &mut self.plan.growth.entry(self.fleet.groups[group].name.clone()).or_default().zones;
             zones
@@ -337,20 +395,28 @@ impl<'a> Planner<'a> {
                 let Some(left) = allowance.checked_sub(1) else { break };
                 *allowance = left;
             }
-            let pod = class.pods.swap_remove(0);
-            probe.place(&mut self.board, &pod, slot);
-            match self.bought.get(&slot) {
-                Some(&group) => {
-                    self.plan.growth.entry(self.fleet.groups[group].name.clone()).or_default().pods.push(pod)
-                }
-                None => {
-                    let node = &self.board.slots()[slot].node.name;
-                    self.plan.wanted.insert(node.clone());
-                    self.plan.expected.insert(pod.uid.clone(), node.clone());
-                }
-            }
+            self.put(class.pods.swap_remove(0), probe, slot);
         }
         class.pods.len() < before
+    }
+
+    /// The probe has found that the pod fits.
+    pub fn put(&mut self, pod: Arc<Pod>, probe: &mut Probe, slot: usize) {
+        probe.place(&mut self.board, &pod, slot);
+        if self.newcomers.contains_key(&slot) {
+            self.guests.entry(slot).or_default().push(pod.clone());
+        }
+        match self.bought.get(&slot) {
+            Some(offer) => {
+                let group = self.fleet.groups[offer.group].name.clone();
+                self.plan.growth.entry(group).or_default().pods.push(pod);
+            }
+            None => {
+                let node = &self.board.slots()[slot].node.name;
+                self.plan.wanted.insert(node.clone());
+                self.plan.expected.insert(pod.uid.clone(), node.clone());
+            }
+        }
     }
 
     /// First fit, over the slots from `first` on.

@@ -1,8 +1,9 @@
 //! Narrows the offers that would take a pod to those that it should get, before price decides among them.
 
-use super::pack::Quota;
+use super::Quota;
 use crate::capacity::Offer;
 use crate::cluster::Needs;
+use crate::offering::Offering;
 
 /// A preference is not followed to a node on which the pod costs more than this many times as much.
 const MAX_PREMIUM: f64 = 4.0;
@@ -10,10 +11,12 @@ const MAX_PREMIUM: f64 = 4.0;
 /// `allowed` goes by `offers`. Only an offer that can be bought now rules others out.
 pub(super) fn narrow(allowed: &mut [bool], offers: &[Offer<'_>], quota: &Quota, needs: &Needs) {
     let can_be_bought = |offer: &&Offer<'_>| quota.allows(offer.group, offer.footprint()) > 0;
-    if offers.iter().any(|offer| offer.is_last_resort)
-        && among(allowed, offers).filter(can_be_bought).any(|offer| !offer.is_last_resort)
-    {
-        keep(allowed, offers, |offer| !offer.is_last_resort);
+    let is_special = |offer: &Offer<'_>| offer.offering.is_some_and(Offering::is_special);
+    let is_last_resort = |offer: &Offer<'_>| offer.is_last_resort;
+    for is_shunned in [is_special, is_last_resort] {
+        if among(allowed, offers).filter(can_be_bought).any(|offer| !is_shunned(offer)) {
+            keep(allowed, offers, |offer| !is_shunned(offer));
+        }
     }
     if needs.node_preferences.is_empty() {
         return;

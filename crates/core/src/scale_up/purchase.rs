@@ -1,23 +1,46 @@
 //! Chooses the new nodes for pods that fit nowhere else.
 
-use super::Cause;
+use std::collections::BTreeMap;
+
 use super::classes::Class;
-use super::pack::{Bin, Item, Quota, pack};
+use super::pack::{Bin, BinKind, Item, pack};
 use super::placement::Planner;
-use super::{offers, preference};
+use super::{Cause, Quota, offers, preference};
 use crate::capacity::Offer;
 use crate::cluster::ZONE_LABEL;
 use crate::fit::Probe;
 
+/// A fleet's node goes to an emptier zone if it costs at most this many times as much there,
+const ZONE_PREMIUM: f64 = 1.02;
+/// or this many, while AWS would end nodes to even the zones out.
+const ZONE_PREMIUM_IF_BALANCED: f64 = 1.5;
+
+/// What pods are packed into.
+#[derive(Clone, Copy)]
+enum Bins<'b, 'a> {
+    /// The planner's offers.
+    New,
+    /// Nodes that have been bought, by their kinds. The quota has a group for each kind.
+    Bought(&'b [Offer<'a>]),
+}
+
 impl<'a> Planner<'a> {
     /// The offers that would take the class, and the class as the packer sees it.
-    fn item(&self, class: &Class, probe: &Probe, dimensions: &[&str]) -> Item {
+    fn item(&self, class: &Class, probe: &Probe, bins: Bins<'_, 'a>, dimensions: &[&str]) -> Item {
+        let needs = &class.sample.needs;
         let takes_it = |offer: &Offer<'_>| {
-            !class.avoids_group(&self.fleet.groups[offer.group].name)
+            offer.shape.slot.shortage(&needs.requests).is_none()
+                && !class.avoids_group(&self.fleet.groups[offer.group].name)
                 && probe.check_new(self.board.cluster, &offer.shape.slot).is_ok()
         };
-        let mut allowed: Vec<bool> = self.offers.iter().map(takes_it).collect();
-        preference::narrow(&mut allowed, &self.offers, &self.quota, &class.sample.needs);
+        let allowed = match bins {
+            Bins::New => {
+                let mut allowed: Vec<bool> = self.offers.iter().map(takes_it).collect();
+                preference::narrow(&mut allowed, &self.offers, &self.quota, needs);
+                allowed
+            }
+            Bins::Bought(kinds) => kinds.iter().map(takes_it).collect(),
+        };
         Item {
             size: dimensions.iter().map(|name| class.sample.needs.requests.get(name)).collect(),
             count: class.pods.len() as u32,
@@ -54,16 +77,20 @@ impl<'a> Planner<'a> {
     fn pack_onto(
         &mut self,
         all: &mut [Class],
+        bins: Bins<'_, 'a>,
         quota: &Quota,
         mut house: impl FnMut(&mut Self, &Bin, &[Item], &[&str]) -> Option<usize>,
     ) {
         let chosen: Vec<usize> =
             (0..all.len()).filter(|&at| all[at].is_local() && !all[at].pods.is_empty()).collect();
+        if chosen.is_empty() {
+            return;
+        }
         let classes: Vec<Class> = chosen.iter().map(|&at| all[at].clone()).collect();
         let dimensions = offers::dimensions(&classes);
         let mut items: Vec<Item> = classes
             .iter()
-            .map(|class| self.item(class, &Probe::new(&self.board, &class.sample), &dimensions))
+            .map(|class| self.item(class, &Probe::new(&self.board, &class.sample), bins, &dimensions))
             .collect();
         for (a, class) in classes.iter().enumerate().filter(|(_, class)| class.may_clash()) {
             for b in (0..classes.len()).filter(|&b| class.shuns(&classes[b], self.board.cluster)) {
@@ -71,7 +98,13 @@ impl<'a> Planner<'a> {
                 items[b].clashes.push(a);
             }
         }
-        let kinds: Vec<_> = self.offers.iter().map(|offer| offer.bin_kind(self.fleet, &dimensions)).collect();
+        let kind_of = |offer: &Offer<'_>| offer.bin_kind(self.fleet, &dimensions);
+        let kinds: Vec<_> = match bins {
+            Bins::New => self.offers.iter().map(kind_of).collect(),
+            Bins::Bought(kinds) => {
+                (0..).zip(kinds).map(|(group, it)| BinKind { group, ..kind_of(it) }).collect()
+            }
+        };
         let mut shares: Vec<Vec<(usize, u32)>> = vec![Vec::new(); classes.len()];
         for bin in pack(&items, &kinds, quota, &self.fleet.settings.scale_up.expanders) {
             for slot in (0..bin.copies).map_while(|_| house(self, &bin, &items, &dimensions)) {
@@ -87,7 +120,7 @@ impl<'a> Planner<'a> {
     }
 
     pub fn buy_packed(&mut self, tier: &mut [Class], cause: Cause) {
-        self.pack_onto(tier, &self.quota.clone(), |planner, bin, items, dimensions| {
+        self.pack_onto(tier, Bins::New, &self.quota.clone(), |planner, bin, items, dimensions| {
             let slot = planner.buy(planner.balance(bin.kind, items, &bin.items, dimensions)?, cause);
             Some(planner.board.add(slot))
         });
@@ -97,16 +130,15 @@ impl<'a> Planner<'a> {
     /// them, and buy more. So the same pods are first packed as that plan packed them, with the quota
     /// that it had, and what is left is packed into the nodes that are left.
     pub fn fill_blanks(&mut self, classes: &mut [Class]) {
+        self.fill_fleets_blanks(classes);
         for as_when_bought in [true, false] {
-            self.blanks.retain(|(slot, _)| !self.board.slots()[*slot].has_workloads());
+            self.blanks.retain(|(slot, group)| {
+                !self.board.slots()[*slot].has_workloads() && !self.fleet.groups[*group].is_fleet()
+            });
             if self.blanks.is_empty() {
                 return;
             }
-            let mut quota = Quota {
-                nodes: u32::MAX,
-                footprint: [i64::MAX; 2],
-                by_group: vec![0; self.fleet.groups.len()],
-            };
+            let mut quota = Quota::of_groups(vec![0; self.fleet.groups.len()]);
             if as_when_bought {
                 quota.clone_from(&self.quota);
             }
@@ -114,7 +146,7 @@ impl<'a> Planner<'a> {
                 quota.refund(group, offers::footprint(&self.board.slots()[slot].node.capacity));
             }
             let mut free = self.blanks.clone();
-            self.pack_onto(classes, &quota, |planner, bin, items, _| {
+            self.pack_onto(classes, Bins::New, &quota, |planner, bin, items, _| {
                 let zone_of = |slot: usize| planner.board.slots()[slot].node.label(ZONE_LABEL);
                 let suits = |&(slot, group): &(usize, usize)| {
                     let offer = planner.offers.iter().position(|offer| {
@@ -130,9 +162,35 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// A fleet's new nodes are of many kinds, which may no longer be the ones that a plan would buy.
+    fn fill_fleets_blanks(&mut self, classes: &mut [Class]) {
+        let mut by_kind: BTreeMap<_, (Offer<'a>, Vec<usize>)> = BTreeMap::new();
+        for (&slot, new) in
+            self.newcomers.iter().filter(|(slot, _)| !self.board.slots()[**slot].has_workloads())
+        {
+            let Some(offering) = new.offering else { continue };
+            let (shape, price) = (offering.shape(), offering.price().per_hour);
+            let offer =
+                Offer { group: new.group, shape, price, is_last_resort: false, offering: Some(offering) };
+            let kind = (new.group, offering.instance_type(), offering.zone(), offering.market());
+            by_kind.entry(kind).or_insert((offer, Vec::new())).1.push(slot);
+        }
+        if by_kind.is_empty() {
+            return;
+        }
+        let (kinds, mut slots): (Vec<_>, Vec<_>) = by_kind.into_values().unzip();
+        let quota = Quota::of_groups(slots.iter().map(|slots| slots.len() as u32).collect());
+        self.pack_onto(classes, Bins::Bought(&kinds), &quota, |_, bin, _, _| slots[bin.kind].pop());
+    }
+
     fn is_substitute(&self, packed: usize, other: usize) -> bool {
         let (settings, packed, other) =
             (&self.fleet.settings.scale_up, &self.offers[packed], &self.offers[other]);
+        if packed.offering.is_some() {
+            let is_balanced = !self.fleet.groups[packed.group].cloud.is_suspended("AZRebalance");
+            let premium = if is_balanced { ZONE_PREMIUM_IF_BALANCED } else { ZONE_PREMIUM };
+            return other.price <= packed.price * premium && other.group == packed.group;
+        }
         other.group == packed.group
             || (settings.balance_similar_groups && other.resembles(packed, self.fleet))
     }
@@ -150,7 +208,10 @@ impl<'a> Planner<'a> {
             // A new node may open existing ones to the class, as when it evens out a spread.
             let first = if class.is_local() { first_new } else { 0 };
             self.fill(class, &mut probe, first);
-            let mut item = self.item(class, &probe, &dimensions);
+            if class.pods.is_empty() {
+                return;
+            }
+            let mut item = self.item(class, &probe, Bins::New, &dimensions);
             item.clashes.extend(class.shuns(class, self.board.cluster).then_some(0));
             let items = [item];
             let one_node = Quota { nodes: self.quota.nodes.min(1), ..self.quota.clone() };

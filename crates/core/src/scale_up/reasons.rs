@@ -8,13 +8,15 @@ use super::placement::Planner;
 use crate::cluster::{Node, Pod};
 use crate::fit::{Misfit, Probe};
 use crate::fleet::{Fleet, Group, Shape, difference};
+use crate::offering::{Shortage, labels};
 use crate::text::count;
 
 impl Planner<'_> {
     pub fn note_alternatives(&mut self) {
         let cluster = self.board.cluster;
         let fresh = std::cell::LazyCell::new(|| crate::fit::Board::new(cluster));
-        for (name, growth) in self.plan.growth.iter_mut().filter(|_| self.fleet.groups.len() > 1) {
+        let mut growths = std::mem::take(&mut self.plan.growth);
+        for (name, growth) in growths.iter_mut().filter(|_| self.fleet.groups.len() > 1) {
             let Some(pod) = growth.pods.first() else { continue };
             // On the plan's own board the pod would meet itself, which matters only to one that minds others.
             let needs = &pod.needs;
@@ -23,14 +25,22 @@ impl Planner<'_> {
                 && needs.spread.is_empty()
                 && pod.claims.is_empty();
             let probe = Probe::new(if is_indifferent { &self.board } else { &fresh }, pod);
-            for other in self.fleet.groups.iter().filter(|group| group.name != *name) {
-                let misfits: Option<Vec<_>> =
-                    other.shapes.iter().map(|shape| probe.check_new(cluster, &shape.slot).err()).collect();
+            for (index, other) in
+                self.fleet.groups.iter().enumerate().filter(|(_, group)| group.name != *name)
+            {
+                let misfits: Option<Vec<_>> = self
+                    .shapes_of(index)
+                    .iter()
+                    .map(|shape| probe.check_new(cluster, &shape.slot).err())
+                    .collect();
                 let why = match (&other.no_growth, misfits.as_ref().and_then(|misfits| misfits.first())) {
                     (Some(stop), _) => stop.to_string(),
                     (_, Some(misfit)) => misfit.to_string(),
                     _ if other.dry_run => "it is in dry run".to_owned(),
                     _ if other.room() == 0 => "it is at its maximum size".to_owned(),
+                    _ if other.is_fleet() => {
+                        format!("its fleet ranks lower for these pods, at priority {}", other.spec.priority)
+                    }
                     _ if !other.memory.interruptions.is_empty() => {
                         format!(
                             "it has had {} in the last day",
@@ -52,6 +62,7 @@ impl Planner<'_> {
                 growth.passed_over.insert(other.name.clone(), why);
             }
         }
+        self.plan.growth = growths;
     }
 
     pub fn leave_unplaced(&mut self, class: Class) {
@@ -81,7 +92,7 @@ impl Planner<'_> {
     fn obstacle(&self, class: &Class, probe: &Probe, index: usize) -> Obstacle {
         let group = &self.fleet.groups[index];
         let (mut fitting, mut misfits) = (Vec::new(), Vec::new());
-        for shape in &group.shapes {
+        for &shape in self.shapes_of(index) {
             match probe.check_new(self.board.cluster, &shape.slot) {
                 Ok(()) => fitting.push(shape),
                 Err(misfit) => misfits.push((Distance::of(&misfit, &class.sample, shape), misfit)),
@@ -98,10 +109,16 @@ impl Planner<'_> {
             stop.to_string()
         } else if group.dry_run && !self.shadow {
             "it is in dry run".into()
-        } else if !fitting.iter().any(|shape| group.launches_in(&shape.zone)) {
+        } else if group.is_fleet() && group.assortment().is_none() {
+            "AWS has yet to say what its fleet can launch".into()
+        } else if !group.is_fleet() && !fitting.iter().any(|shape| group.launches_in(&shape.zone)) {
             "AWS keeps launching in other zones than the pod needs; use one group for each zone".into()
         } else if self.allowance.is_some() && self.quota.nodes == 0 {
             "prewarm.maxNodes is reached".into()
+        } else if let Some(shortage) = self.shortage_of_all(group, &fitting) {
+            format!("AWS has nothing that would do, and is not asked for {shortage}")
+        } else if self.quota.by_group[index] > 0 && !self.is_within_fleet_limits(index, &fitting) {
+            "its fleet's maxCpu or maxMemory is reached".into()
         } else if self.quota.by_group[index] > 0 {
             "a limit of the cluster is reached".into()
         } else if group.on_probation().is_some() && !group.is_at_maximum() {
@@ -115,12 +132,27 @@ impl Planner<'_> {
         };
         Obstacle { distance: if fitting.is_empty() { Distance::Unknown } else { Distance::FitsShape }, text }
     }
+
+    /// One of the shortages, if a fleet has no offering of these shapes that is free of them.
+    fn shortage_of_all<'g>(&self, group: &'g Group, shapes: &[&Shape]) -> Option<&'g Shortage> {
+        let shortage_of = |shape: &&Shape| group.shortage_of(group.offering_with(shape)?, self.now);
+        shapes.iter().map(shortage_of).collect::<Option<Vec<_>>>()?.pop()
+    }
+
+    fn is_within_fleet_limits(&self, index: usize, shapes: &[&Shape]) -> bool {
+        let [cpu, memory] = self.quota.footprint_by_group[index];
+        let mut capacities = shapes.iter().map(|shape| &shape.slot.node.capacity);
+        capacities.any(|capacity| capacity.cpu <= cpu && capacity.memory <= memory)
+    }
 }
 
 /// What keeps two groups from being balanced, if that is asked for.
 fn imbalance(fleet: &Fleet, chosen: &str, other: &Group) -> Option<String> {
     let settings = &fleet.settings.scale_up;
     let chosen = fleet.groups.iter().find(|group| settings.balance_similar_groups && group.name == chosen)?;
+    if chosen.is_fleet() || other.is_fleet() {
+        return None;
+    }
     let (ours, theirs) = ((chosen, chosen.shapes.first()?), (other, other.shapes.first()?));
     Some(difference(ours, theirs, settings)?.to_string())
 }
@@ -174,6 +206,12 @@ fn describe_misfit(group: &Group, misfit: &Misfit) -> String {
     let is_unknown =
         |key: &str| group.shapes.iter().all(|shape| !shape.learned && shape.slot.node.label(key).is_none());
     match misfit {
+        Misfit::Label { key, value }
+            if group.is_fleet() && labels::requirable().any(|known| known == key) =>
+        {
+            format!("its fleet has nothing with {key}={value} that would do")
+        }
+        Misfit::Short { .. } if group.is_fleet() => format!("even on its fleet's largest node, {misfit}"),
         Misfit::Label { key, value } if is_unknown(key) => format!(
             "a new node is not known to have the label {key}={value}; if it will, say so in template.labels or \
              with the tag k8s.io/cluster-autoscaler/node-template/label/{key}"

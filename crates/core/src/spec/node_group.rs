@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Disruption, Policy};
+use super::{Disruption, FleetSpec, Policy};
 use crate::names::{self, Verdict};
 use crate::quantity::Quantity;
 use crate::schema::{Labels, Reader, above_zero, between, fraction, record};
@@ -10,7 +10,7 @@ use crate::taint::{Taint, TaintEffect};
 record! {
     /// One Auto Scaling group.
     pub struct NodeGroupSpec {
-        /// The group's name in AWS. The instance type comes from its launch template.
+        /// The group's name in AWS. The instance type comes from its launch template, unless there is a `fleet`.
         auto_scaling_group: String => auto_scaling_group_name,
         /// The fewest nodes. The Auto Scaling group's own minimum also holds.
         min_size: u32 = "0",
@@ -32,8 +32,10 @@ record! {
         canary: Option<String> => names::object,
         /// Each switch overrides the Autoscaler's. Its budgets count this group's nodes, and the Autoscaler's bind too.
         disruption: Disruption,
+        /// Choose each new node's instance type, zone and market, and attach it to the Auto Scaling group.
+        fleet: Option<FleetSpec>,
     }
-    checked by check_bounds
+    checked by check_group
 }
 
 impl NodeGroupSpec {
@@ -58,9 +60,15 @@ fn auto_scaling_group_name(name: &str) -> Verdict {
     Ok(())
 }
 
-fn check_bounds(spec: &NodeGroupSpec, at: &mut Reader) {
+fn check_group(spec: &NodeGroupSpec, at: &mut Reader) {
     if at.sound(&["minSize", "maxSize"]) && spec.min_size > spec.max_size {
         at.problem_at("minSize", format!("{} is above maxSize ({})", spec.min_size, spec.max_size));
+    }
+    if spec.fleet.is_some() && spec.price_per_hour.is_some() {
+        at.problem_at(
+            "pricePerHour",
+            "a fleet's nodes differ in price; give theirs in the Autoscaler's pricing",
+        );
     }
 }
 

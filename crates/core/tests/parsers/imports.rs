@@ -26,11 +26,11 @@ const FOREIGN: &str = r#"
 - {kind: KeptnMetricsProvider, metadata: {name: prometheus}, spec: {targetServer: "http://p"}}
 "#;
 
-fn foreign(yaml: &str) -> Json {
+pub fn foreign(yaml: &str) -> Json {
     to_json(&parse_str(yaml).unwrap()[0])
 }
 
-fn imported(json: &Json) -> Imported {
+pub fn imported(json: &Json) -> Imported {
     import(&[("file".into(), json.into())])
 }
 

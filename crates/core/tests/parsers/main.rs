@@ -3,6 +3,7 @@
 
 mod checks;
 mod documents;
+mod fleets;
 mod imports;
 mod property;
 mod scalars;

@@ -312,12 +312,13 @@ fn a_large_mixed_plan_goes_in_waves_and_a_uniform_one_at_once() {
         |world: &mut World| world.plan().0.growth.values().map(|growth| growth.now().len()).sum::<usize>();
     let mut world = World::default();
     world.group("main", 4, 16, "");
+    world.put(Kind::Autoscaler, "default", "scaleUp: {wavePercent: 50}");
     world.pods("large", 100, needs(3000, 1), None);
     assert_eq!(asked(&mut world), 100);
     world.pods("small", 200, needs(1000, 1), None);
     assert_eq!((world.growth().as_str(), asked(&mut world)), ("main:125", 63));
-    world.put(Kind::Autoscaler, "default", "scaleUp: {wavePercent: 100}");
-    assert_eq!(asked(&mut world), 125);
+    world.put(Kind::Autoscaler, "default", "");
+    assert_eq!(asked(&mut world), 125, "there are no waves unless they are asked for");
     world.put(Kind::Autoscaler, "default", "scaleUp: {wavePercent: 75}");
 
     world.pass(10);

@@ -1,4 +1,4 @@
-//! The calls to AWS that are about no group's size: prices, instances, the queue and hooks.
+//! The calls to AWS that are about no group's size: prices, catalogues, instances, the queue and hooks.
 
 use std::time::Duration;
 
@@ -10,19 +10,27 @@ use crate::world::World;
 
 const PAUSE_AFTER_ERROR: Duration = Duration::from_secs(5);
 
-/// Prices are in the specs, or in the memory that the run begins with.
 pub async fn inquire(process: &Process, inquiry: Inquiry) -> Option<Outcome> {
     let reply = match inquiry {
-        Inquiry::Prices { market, .. } => Reply::Prices(market, Ok(Vec::new())),
+        Inquiry::Prices { market, .. } => {
+            Reply::Prices(market, Ok(process.world.borrow().aws.quotes(market)))
+        }
         Inquiry::Instances(ids) => {
             let describe = |world: &mut World| {
                 let details = |id: &String| {
-                    Some(InstanceDetails::new(id.clone(), world.aws.group_of(id)?.pool.market(), None))
+                    Some(InstanceDetails::new(id.clone(), world.aws.instance(id)?.pool.market(), None))
                 };
                 Ok(ids.iter().filter_map(details).collect())
             };
             Reply::Instances(process.aws(Call::Read, describe).await)
         }
+        Inquiry::Catalogue(query) => {
+            let catalogue = process.aws(Call::Read, |world| world.aws.catalogue(&query.group)).await;
+            Reply::Catalogue(query, catalogue)
+        }
+        Inquiry::Tagged(groups) => Reply::Tagged(
+            process.aws(Call::Read, |world| Ok(world.aws.tagged_instances(&groups, world.env.now))).await,
+        ),
         _ => return None,
     };
     Some(Outcome::Answered(reply))

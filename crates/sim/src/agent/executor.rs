@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use futures::executor::LocalPool;
 use futures::task::LocalSpawnExt;
-use slipway_core::autoscale::{Effect, Outcome, Poll};
+use slipway_core::autoscale::{Effect, FleetLaunch, Outcome, Poll};
 use slipway_core::decision::{Action, Decision, Subject};
 use slipway_core::fleet::Memory;
 
 use super::process::{Call, Process};
-use super::{cloud_calls, drain, groups, nodes};
-use crate::fault::Outage;
+use super::{cloud_calls, drain, groups, launches, nodes};
+use crate::fault::{Milestone, Outage};
 use crate::journal::Entry;
 use crate::world::World;
 
@@ -60,6 +60,11 @@ impl Executor {
 
     pub fn start(&mut self, effects: Vec<Effect>) {
         for effect in effects {
+            match effect {
+                Effect::Launch(_) => self.process.reach(Milestone::Launch),
+                Effect::Attach(_) => self.process.reach(Milestone::Attachment),
+                _ => {}
+            }
             if !matches!(effect, Effect::Record(_)) && !self.process.survives() {
                 return;
             }
@@ -81,6 +86,21 @@ impl Executor {
                 self.spawn(async |process| groups::resize(process, resize).await);
             }
             Effect::Reap(reap) => self.spawn(async |process| groups::reap(process, reap).await),
+            Effect::Launch(launch) => {
+                if !self.is_order_saved(&launch) {
+                    self.log(Entry::Breach(format!("{} launches before the request is saved", launch.group)));
+                }
+                self.spawn(async |process| launches::launch(process, launch).await);
+            }
+            Effect::Attach(attach) => self.spawn(async |process| launches::attach(process, attach).await),
+            Effect::Abandon(abandon) => self.spawn(async |process| launches::abandon(process, abandon).await),
+            Effect::Untag(instances) => self.spawn(async |process| {
+                launches::untag(process, instances).await;
+                None
+            }),
+            Effect::Nominate(nominations) => {
+                self.spawn(async |process| Outcome::Nominated(nodes::nominate(process, nominations).await));
+            }
             Effect::Drain(drain) => {
                 self.process.call_offs.borrow_mut().remove(&drain.node().name);
                 self.process.clearances.borrow_mut().remove(&drain.node().name);
@@ -123,6 +143,12 @@ impl Executor {
     /// Whether a successor would know that the group owes capacity.
     fn is_request_saved(&self, group: &str) -> bool {
         load(&self.process.world.borrow()).get(group).is_some_and(|memory| memory.owed > 0)
+    }
+
+    fn is_order_saved(&self, launch: &FleetLaunch) -> bool {
+        let saved = load(&self.process.world.borrow());
+        let mut orders = saved.get(launch.group.as_str()).into_iter().flat_map(|memory| &memory.orders);
+        orders.any(|order| order.request == launch.request)
     }
 
     fn record(&mut self, decision: Box<Decision>) {

@@ -13,7 +13,7 @@ use super::process::{Call, Process};
 use crate::journal::Actor;
 use crate::world::World;
 
-fn read(world: &mut World, group: &ScalingGroupName) -> Option<ScalingGroup> {
+pub fn read(world: &mut World, group: &ScalingGroupName) -> Option<ScalingGroup> {
     world.aws.groups().get(group.as_str())?.read(&mut world.env)
 }
 

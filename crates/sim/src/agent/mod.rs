@@ -5,6 +5,7 @@ mod drain;
 mod executor;
 mod groups;
 mod index;
+mod launches;
 mod nodes;
 mod process;
 
@@ -23,6 +24,7 @@ use slipway_core::gate::Judge;
 use slipway_core::time::{Timestamp, after};
 
 use crate::agenda::earliest;
+use crate::fault::Milestone;
 use crate::journal::{Entry, clock};
 use crate::planted::Planted;
 use crate::scenario::Pace;
@@ -101,6 +103,10 @@ impl Agent {
 
     pub fn kill_after(&self, moments: Option<u32>) {
         self.process.set_fuse(moments);
+    }
+
+    pub fn kill_at(&self, milestone: Milestone, moments: u32) {
+        self.process.set_trap(milestone, moments);
     }
 
     pub fn is_dead(&self) -> bool {

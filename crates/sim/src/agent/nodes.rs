@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use slipway_core::autoscale::Nomination;
 use slipway_core::cluster::{Name, Node};
 use slipway_core::drain::surge::PodEdit;
 use slipway_core::node_change::{NodeChange, NodeEdit};
@@ -57,6 +58,25 @@ pub async fn edit_pod(process: &Process, uid: &Name, edit: PodEdit) -> Result<()
     process.kube(Call::Write, write).await
 }
 
+pub async fn nominate(process: &Process, nominations: Vec<Nomination>) -> Result<(), String> {
+    let write = |world: &mut World| {
+        for Nomination { pod, node, .. } in nominations {
+            if world
+                .api
+                .pods()
+                .get(&pod.uid)
+                .is_some_and(|live| live.resource_version == pod.resource_version)
+            {
+                world.api.edit_pod(&pod.uid, |pod| {
+                    (pod.nominated_node, pod.is_nominated_by_us) = (Some(node), true)
+                });
+            }
+        }
+        Ok(())
+    };
+    process.kube(Call::Write, write).await
+}
+
 fn refuse_if_faulty(world: &World, node: &Name) -> Result<(), String> {
     if world.env.has(&Outage::NodeRefusesWrites(node.clone())) {
         return Err("an admission webhook denied the request".into());
@@ -68,6 +88,7 @@ fn describe(change: &NodeChange) -> String {
     match change {
         NodeChange::Mark(record, _) => format!("Mark, because {}", record.reason),
         NodeChange::Advance { step, .. } => format!("{step:?}"),
+        NodeChange::Label(_) => "Label".to_owned(),
         other => format!("{other:?}"),
     }
 }

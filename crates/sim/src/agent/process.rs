@@ -19,7 +19,7 @@ use slipway_core::time::{Timestamp, after, elapsed};
 
 use super::index::{Index, STALE_AFTER};
 use crate::agenda::Agenda;
-use crate::fault::Outage;
+use crate::fault::{Milestone, Outage};
 use crate::journal::START;
 use crate::planted::Planted;
 use crate::world::World;
@@ -44,6 +44,8 @@ pub struct Process {
     pub clearances: RefCell<BTreeMap<Name, Clearance>>,
     /// After how many more moments it dies. Zero once it has.
     fuse: Cell<Option<u32>>,
+    /// What the fuse is set to when it next comes to this.
+    trap: Cell<Option<(Milestone, u32)>>,
     timers: RefCell<Agenda<oneshot::Sender<()>>>,
     listeners: RefCell<Vec<oneshot::Sender<()>>>,
     locks: RefCell<BTreeMap<String, std::sync::Arc<Mutex<()>>>>,
@@ -62,6 +64,7 @@ impl Process {
             call_offs: RefCell::default(),
             clearances: RefCell::default(),
             fuse: Cell::new(None),
+            trap: Cell::new(None),
             timers: RefCell::default(),
             listeners: RefCell::default(),
             locks: RefCell::default(),
@@ -105,6 +108,19 @@ impl Process {
 
     pub fn set_fuse(&self, moments: Option<u32>) {
         self.fuse.set(moments);
+        self.trap.set(None);
+    }
+
+    pub fn set_trap(&self, milestone: Milestone, moments: u32) {
+        self.trap.set(Some((milestone, moments)));
+    }
+
+    pub fn reach(&self, milestone: Milestone) {
+        if let Some((_, moments)) =
+            self.trap.get().filter(|(set_at, _)| *set_at == milestone && !self.is_dead())
+        {
+            self.set_fuse(Some(moments));
+        }
     }
 
     pub fn is_dead(&self) -> bool {

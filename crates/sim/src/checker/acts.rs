@@ -91,6 +91,10 @@ impl Checker {
                 require_no_pause(world)?;
                 if to > from { self.judge_growth(pool, *from, *to, world) } else { Ok(()) }
             }
+            Entry::FleetCreated { pool, count, .. } => {
+                require_no_pause(world)?;
+                self.judge_launch(pool, *count, world)
+            }
             Entry::Terminating { pool, instance, cause: Cause::Call { by: Actor::Slipway, decrement } } => {
                 require_no_pause(world)?;
                 require_fresh_view(world)?;
@@ -141,6 +145,25 @@ impl Checker {
         {
             let what =
                 format!("{pool} goes from {from} to {to}, though at most {most_waiting} pods have waited");
+            return Err((Rule::NoNodeIsBoughtTwice, what));
+        }
+        Ok(())
+    }
+
+    /// Only the fleet's own instances count against its size, since others may have come meanwhile.
+    fn judge_launch(&self, pool: &str, count: u32, world: &World) -> Verdict {
+        let (spec, group) = (self.spec(pool), &world.aws.groups()[pool]);
+        let own =
+            group.live().filter(|instance| instance.by_fleet.is_some()).count() + group.unattached().count();
+        if own > spec.max_size as usize {
+            let what = format!("{pool} has launched {own} instances, above its maxSize of {}", spec.max_size);
+            return Err((Rule::SizesHold, what));
+        }
+        let most_waiting = self.backlog.iter().map(|(_, count)| *count).max().unwrap_or(0);
+        let called_for = most_waiting + spec.min_size as usize + self.moves.may_buy(world.env.now);
+        if spec.headroom.is_none() && count as usize > called_for {
+            let what =
+                format!("{pool} launches {count} instances, though at most {most_waiting} pods have waited");
             return Err((Rule::NoNodeIsBoughtTwice, what));
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use slipway_core::cloud::ATTACH_TAG;
 use slipway_core::cluster::Pod;
 use slipway_core::time::elapsed;
 
@@ -35,6 +36,7 @@ fn require_stillness(world: &World) -> Verdict {
         world.env.journal.0.iter().rev().take_while(|(at, _)| elapsed(*at, world.env.now) < STILLNESS);
     for (_, entry) in recent {
         if let Entry::Resized { .. }
+        | Entry::FleetCreated { .. }
         | Entry::Terminating { .. }
         | Entry::Evicted { .. }
         | Entry::NodeEdited { .. } = entry
@@ -61,7 +63,13 @@ fn require_no_marks(world: &World) -> Verdict {
 }
 
 fn require_no_strays(group: &Group, world: &World) -> Verdict {
+    if let Some(instance) = group.unattached().next() {
+        return Err((Rule::NoStrayIsLeft, format!("{} is paid for and is in no group", instance.id)));
+    }
     for instance in group.live() {
+        if instance.by_fleet.as_ref().is_some_and(|origin| origin.tags.contains_key(ATTACH_TAG)) {
+            return Err((Rule::NoMarkIsLeft, format!("{} still has the tag {ATTACH_TAG}", instance.id)));
+        }
         if !world.api.node(&node_name(&instance.id)).is_some_and(|node| node.ready) {
             return Err((Rule::NoStrayIsLeft, format!("{} is paid for and has no ready node", instance.id)));
         }

@@ -118,3 +118,34 @@ fn a_trace_is_billed_until_its_last_node_has_gone() {
     let hours = bill(&format!("trace {}", trace.path().display())) / 0.768;
     assert!((70.0..71.0).contains(&(hours * 60.0)), "{hours}");
 }
+
+const TYPES: &str = "instance_type,arch,vcpu,memory_mib,on_demand_usd_h,spot_saving_pct,spot_interruption
+m5.4xlarge,amd64,16,65536,0.5,70,<5%
+m6g.4xlarge,arm64,16,65536,0.001,70,<5%
+";
+
+#[test]
+fn a_day_runs_on_one_fleet_of_a_files_types_and_on_spot_if_asked() {
+    let bill_with = |types: &str, flags: &str| {
+        let types = file(types);
+        bill(&format!("ci --cores 500 --hours 1 --types {}{flags}", types.path().display()))
+    };
+    let usual = bill_with(TYPES, "");
+    assert!((bill_with(&TYPES.replace("0.5,", "1.0,"), "") / usual - 2.0).abs() < 0.2);
+    assert!((bill_with(TYPES, " --spot") / usual - 0.3).abs() < 0.1);
+}
+
+#[test]
+fn a_file_of_types_that_cannot_be_read_is_refused_with_its_line() {
+    for (old, new, cause) in [
+        ("0.5,", "cheap,", "line 2: on_demand_usd_h"),
+        (",16,65536,0.5", ",0,65536,0.5", "line 2: vcpu"),
+        ("70,<5%\nm6g", "70,often\nm6g", "line 2: spot_interruption"),
+        ("amd64", "arm64", "amd64 types"),
+    ] {
+        let types = file(&TYPES.replace(old, new));
+        let error = sim(&format!("ci --hours 1 --types {}", types.path().display())).unwrap_err();
+        assert!(error.contains(cause), "{error}");
+    }
+    assert!(sim("ci --spot").unwrap_err().contains("--types"));
+}

@@ -14,7 +14,7 @@ use crate::workloads::{HOUR, MINUTE};
 
 /// One group of 4-CPU machines, and these replicas from the first minute on.
 fn one_group(app: App, replicas: u32) -> Scenario {
-    let machine = Machine { name: "test", vcpus: 4, memory_gib: 16, gpus: 0, price: 1.0 };
+    let machine = Machine { name: "test".into(), vcpus: 4, memory_gib: 16, gpus: 0, price: 1.0 };
     let mut scenario = Scenario {
         pools: vec![Pool::new("main", machine, 20)],
         settings: json!({}),

@@ -1,6 +1,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod commands;
+mod fleets;
 mod interruptions;
 mod learning;
 mod moves;

@@ -30,7 +30,7 @@ pub fn launches(run: &Run) -> usize {
 
 /// Two large pods get two nodes, and a small one joins each. Then the large ones go, and one node is drained.
 fn grow_and_shrink() -> Scenario {
-    let machine = Machine { name: "test", vcpus: 4, memory_gib: 16, gpus: 0, price: 1.0 };
+    let machine = Machine { name: "test".into(), vcpus: 4, memory_gib: 16, gpus: 0, price: 1.0 };
     let mut scenario = Scenario {
         pools: vec![Pool { has_scale_in_protection: false, ..Pool::new("main", machine, 10) }],
         settings: json!({"scaleDown": {"unneededTime": "1m", "delayAfterAdd": "0s"}}),

@@ -15,7 +15,7 @@ use crate::workloads::{HOUR, MINUTE};
 
 /// In one zone, with 4 GiB for each core.
 pub fn pool(name: &str, vcpus: i64, price: f64) -> Pool {
-    let machine = Machine { name: "test", vcpus, memory_gib: vcpus * 4, gpus: 0, price };
+    let machine = Machine { name: "test".into(), vcpus, memory_gib: vcpus * 4, gpus: 0, price };
     Pool { zones: vec![ZONES[0].into()], ..Pool::new(name, machine, 40) }
 }
 

@@ -13,7 +13,7 @@ use crate::scenario::{App, Machine, Pool, Scenario, ZONES};
 use crate::world::World;
 
 fn pool() -> Pool {
-    Pool::new("main", Machine { name: "test", vcpus: 4, memory_gib: 16, gpus: 0, price: 1.0 }, 20)
+    Pool::new("main", Machine { name: "test".into(), vcpus: 4, memory_gib: 16, gpus: 0, price: 1.0 }, 20)
 }
 
 fn world_of(pool: Pool) -> World {

@@ -7,14 +7,15 @@ use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
+use slipway_core::cloud::Market;
 use slipway_core::taint::{Taint, TaintEffect, Toleration};
 
 use super::{
-    G5_2XLARGE, HOUR, M5_2XLARGE, M5_XLARGE, MINUTE, daemons, for_gpus, one_of, one_per_node,
-    spread_over_zones, with_gpus,
+    C5_4XLARGE, G5_2XLARGE, HOUR, M5_2XLARGE, M5_4XLARGE, M5_XLARGE, MINUTE, R5_4XLARGE, daemons, for_gpus,
+    one_of, one_per_node, spread_over_zones, with_gpus,
 };
-use crate::fault::{Fault, Outage, Watch};
-use crate::scenario::{Action, App, Machine, Pool, Scenario, ZONES};
+use crate::fault::{Fault, Milestone, Outage, Watch};
+use crate::scenario::{Action, App, FleetPool, Machine, Pool, Scenario, Ware, ZONES};
 
 /// Some find nothing to strike, so that about fifty do.
 pub const USUAL_COUNT: u32 = 54;
@@ -32,6 +33,8 @@ pub enum Extra {
     ManagedUpdates,
     /// Turns consolidation, replacement and surge on, and adds a Spot group, its notices and new images.
     Disruption,
+    /// Gives two groups a fleet, and adds kills around launches, stock-outs and refused attachments.
+    Fleets,
 }
 
 pub fn scenario(seed: u64, faults: u32, extras: &[Extra]) -> Scenario {
@@ -60,6 +63,9 @@ pub fn scenario(seed: u64, faults: u32, extras: &[Extra]) -> Scenario {
     if extras.contains(&Extra::Disruption) {
         add_disruption(&mut scenario, random);
     }
+    if extras.contains(&Extra::Fleets) {
+        add_fleets(&mut scenario, random);
+    }
     for _ in 0..faults {
         let time =
             HEAD_START + Duration::from_millis(random.random_range(0..(faults * SPACING).as_millis() as u64));
@@ -84,6 +90,24 @@ fn add_disruption(scenario: &mut Scenario, random: &mut StdRng) {
         let app = App { budget: name.ends_with("guarded").then_some(0), ..App::new(name, 400, 512) };
         scenario.at(Duration::ZERO, Action::Scale(Arc::new(app), 1));
     }
+}
+
+const WARES: [Machine; 5] = [M5_XLARGE, M5_2XLARGE, C5_4XLARGE, M5_4XLARGE, R5_4XLARGE];
+
+fn add_fleets(scenario: &mut Scenario, random: &mut StdRng) {
+    let ware = |machine: Machine| Ware {
+        spot_price: Some(machine.price * random.random_range(0.3..0.6)),
+        interruption_band: random.random_range(0..5),
+        machine,
+    };
+    let fleet =
+        Arc::new(FleetPool { wares: WARES.map(ware).into(), markets: vec![Market::Spot, Market::OnDemand] });
+    for pool in scenario.pools.iter_mut().filter(|pool| matches!(pool.name.as_str(), "general" | "batch")) {
+        pool.fleet = Some(fleet.clone());
+    }
+    let mut steady = App::new("steady", 900, 2048);
+    steady.needs.node_selector.insert("karpenter.sh/capacity-type".to_owned(), "on-demand".to_owned());
+    scenario.at(HEAD_START, Action::Scale(Arc::new(steady), 5));
 }
 
 fn pools(random: &mut StdRng) -> Vec<Pool> {
@@ -212,6 +236,20 @@ fn fault(pools: &[Pool], extras: &[Extra], random: &mut StdRng) -> Fault {
         match extra {
             Extra::InstanceRefreshes => faults.push(Fault::InstanceRefresh(name())),
             Extra::ManagedUpdates => faults.push(Fault::ManagedUpdate(name())),
+            Extra::Fleets => {
+                let sold_out = Outage::SoldOut(WARES[random.random_range(0..WARES.len())].name.to_string());
+                let outages = [
+                    sold_out,
+                    Outage::SpotQuotaIsReached,
+                    Outage::LaunchesFallShort,
+                    Outage::AttachmentsAreRefused,
+                ];
+                faults.extend(outages.map(|outage| Fault::Outage(outage, length)));
+                for milestone in [Milestone::Launch, Milestone::Attachment].repeat(4) {
+                    faults.push(Fault::KillAt(milestone, random.random_range(1..=8)));
+                }
+                faults.push(Fault::SpotInterruption);
+            }
             Extra::Disruption => faults.extend([
                 Fault::SpotInterruption,
                 Fault::SpotInterruption,

@@ -2,10 +2,13 @@
 
 pub mod ci;
 pub mod faults;
+pub mod instance_types;
 pub mod shrink;
+pub mod table;
 pub mod trace;
 pub mod web;
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use rand::RngExt;
@@ -22,7 +25,7 @@ pub const HOUR: Duration = Duration::from_secs(3600);
 
 /// With AWS's on-demand prices in us-east-1.
 const fn machine(name: &'static str, vcpus: i64, memory_gib: i64, gpus: i64, price: f64) -> Machine {
-    Machine { name, vcpus, memory_gib, gpus, price }
+    Machine { name: Cow::Borrowed(name), vcpus, memory_gib, gpus, price }
 }
 
 const M5_XLARGE: Machine = machine("m5.xlarge", 4, 16, 0, 0.192);

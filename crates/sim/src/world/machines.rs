@@ -72,7 +72,7 @@ pub fn finished_node(pool: &Pool, instance: &str, zone: &str) -> Node {
         (ZONE_LABEL, zone),
         ("kubernetes.io/os", "linux"),
         ("kubernetes.io/arch", "amd64"),
-        ("node.kubernetes.io/instance-type", pool.machine.name),
+        ("node.kubernetes.io/instance-type", &pool.machine.name),
     ] {
         labels.insert(key.to_owned(), value.to_owned());
     }

@@ -22,8 +22,8 @@ impl World {
     }
 
     fn random_spot_instance(&mut self) -> Option<(Name, String)> {
-        let groups = self.aws.groups().values().filter(|group| group.pool.is_spot);
-        let instance = groups.flat_map(|group| group.live()).choose(&mut self.env.random)?;
+        let live = self.aws.groups().values().flat_map(|group| group.live());
+        let instance = live.filter(|instance| instance.pool.is_spot).choose(&mut self.env.random)?;
         Some((node_name(&instance.id), instance.id.clone()))
     }
 
@@ -116,7 +116,7 @@ impl World {
                 None
             }
             // These strike the agent.
-            Fault::Kill(_) | Fault::DrainIsRequested => return None,
+            Fault::Kill(_) | Fault::KillAt(..) | Fault::DrainIsRequested => return None,
         };
         self.env.log(Entry::Struck(match target {
             Some(node) => format!("{fault}: {node}"),

@@ -135,7 +135,7 @@ pub enum ClientCommand {
     Resume(Pause),
     /// Let every pod start unchecked, or hold them again; needs only a kubeconfig
     Bypass(Bypass),
-    /// Convert the configuration of Cluster Autoscaler, Escalator or Keptn
+    /// Convert the configuration of Cluster Autoscaler, Karpenter, Escalator or Keptn
     Import(Files),
     /// Manage bearer tokens
     #[command(subcommand)]

@@ -185,11 +185,21 @@ pub fn resource(resource: &pb::Resource, mixed: bool) -> Item {
                 pb::NodeGroupStatus { message: silence.into(), ..Default::default() }
             };
             let state = format!("{}{}", if status.dry_run { "dry run: " } else { "" }, status.message);
-            let types = status.shapes.first().map(|shape| list(&shape.instance_types, 3)).unwrap_or_default();
+            let types = match &status.fleet {
+                Some(fleet) => {
+                    format!("fleet of {}", slipway_core::text::count(fleet.instance_types as usize, "type"))
+                }
+                None => status.shapes.first().map(|shape| list(&shape.instance_types, 3)).unwrap_or_default(),
+            };
             let [desired, ready, starting, draining] =
                 [status.desired, status.ready, status.starting, status.draining].map(number);
-            let price =
-                price(spec.price_per_hour.unwrap_or(status.price_per_hour), status.price_basis == "modelled");
+            let price = match spec.fleet {
+                Some(_) => String::new(),
+                None => price(
+                    spec.price_per_hour.unwrap_or(status.price_per_hour),
+                    status.price_basis == "modelled",
+                ),
+            };
             cells![
                 meta.name,
                 spec.min_size,

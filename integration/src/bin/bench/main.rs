@@ -9,6 +9,7 @@ mod planners;
 mod report;
 mod resident;
 mod scaling;
+mod shelf;
 mod streams;
 mod workloads;
 
@@ -22,7 +23,7 @@ type Bench = fn(&mut Report);
 const BENCHES: [(&str, Bench); 14] = [
     ("reaction", scaling::reaction),
     ("burst", scaling::burst),
-    ("burst-at-once", scaling::burst_at_once),
+    ("burst-unguided", scaling::burst_unguided),
     ("anti-affinity", scaling::anti_affinity),
     ("resident", resident::run),
     ("large", planners::large),

@@ -18,6 +18,7 @@ use slipway_core::config::Config;
 use slipway_core::disruption;
 use slipway_core::fleet::{Memory, Pauses};
 use slipway_core::gate::{Judge, Scope};
+use slipway_core::offering::Offering;
 use slipway_core::spec::Kind;
 use slipway_core::time::Timestamp;
 use slipway_integration::host::peak_memory;
@@ -25,6 +26,7 @@ use slipway_integration::objects::{merged, node};
 
 use crate::report::{Report, median, millis};
 use crate::resident::{APPS, PODS_PER_NODE};
+use crate::shelf::Shelf;
 use crate::workloads::{self, BURST, Group, Shape, replica, replica_set, requesting, three_groups};
 
 const LARGE_NODES: usize = 5000;
@@ -72,9 +74,11 @@ pub fn consolidation(report: &mut Report) {
 }
 
 pub fn variety(report: &mut Report) {
-    for (kind, title, seeds) in
-        [("burst", "8 shapes, 3 groups", 1), ("varied", "500 shapes, 50 groups", SEEDS)]
-    {
+    for (kind, title, seeds) in [
+        ("burst", "8 shapes, 3 groups", 1),
+        ("varied", "500 shapes, 50 groups", SEEDS),
+        ("fleet", "500 shapes, a fleet of 800 types in 3 zones and 2 markets", SEEDS),
+    ] {
         for (scale, pods) in [(1, "5,000"), (10, "50,000")] {
             let cases: Vec<_> = (1..=seeds).map(|seed| case(&format!("{kind} {scale} {seed}"))).collect();
             let worst = |name| cases.iter().map(|case| figure(case, name)).fold(0.0, f64::max);
@@ -97,6 +101,11 @@ pub fn run_case(arguments: &[String]) {
         "large" => shrink(number(1) as i64),
         "consolidate" => consolidate(number(1) as i64),
         "burst" => grow(&three_groups(), &BURST.map(|(count, cpu, memory)| (count * number(1), cpu, memory))),
+        "fleet" => {
+            let mut random = StdRng::seed_from_u64(number(2) as u64);
+            let shelf = Shelf::new(800, &mut random);
+            grow_fleet(&shelf, &workloads::many_shapes(500, 10 * number(1), &mut random))
+        }
         _ => {
             let mut random = StdRng::seed_from_u64(number(2) as u64);
             grow(
@@ -105,7 +114,7 @@ pub fn run_case(arguments: &[String]) {
             )
         }
     };
-    println!("{}", merged(figures, json!({"MiB": peak_memory(std::process::id())})));
+    println!("{}", merged(json!({"MiB": peak_memory(std::process::id())}), figures));
 }
 
 /// Lists the objects into a table, as a watch does.
@@ -246,35 +255,74 @@ fn shrink(cpu: i64) -> Json {
 fn grow(groups: &[Group], shapes: &[Shape]) -> Json {
     let mut world = World::default();
     groups.iter().for_each(|group| world.add_group(group, Vec::new()));
+    let (ms, Plans { up: plan, .. }) = plan_for(&mut world, shapes);
+    let cost: f64 = groups
+        .iter()
+        .filter_map(|group| Some(group.price * plan.growth.get(&group.name)?.zones.len() as f64))
+        .sum();
+    let wares = groups.iter().map(|group| Ware {
+        cpu: group.cpu as f64,
+        gib: group.memory_gib as f64,
+        price: group.price,
+    });
+    json!({"ms": ms, "excess": 100.0 * (cost / perfect_packing(&Vec::from_iter(wares), shapes) - 1.0)})
+}
+
+fn grow_fleet(shelf: &Shelf, shapes: &[Shape]) -> Json {
+    let mut world = World::default();
+    world.add_group(&three_groups()[0], Vec::new());
+    let (name, group) = world.cloud.iter_mut().next().unwrap();
+    let spec =
+        json!({"autoScalingGroup": name, "maxSize": 10_000, "fleet": {"markets": ["spot", "on-demand"]}});
+    assert!(world.config.put(Kind::NodeGroup, name, &spec, Default::default()));
+    shelf.stock(Arc::make_mut(group), world.memory.entry(name.clone()).or_default());
+
+    let (ms, Plans { up: plan, fleet, .. }) = plan_for(&mut world, shapes);
+    let group = &fleet.groups[0];
+    let selections = &plan.growth[&group.name].selections;
+    let cost: f64 = selections.iter().map(|it| group.offering_for(it).unwrap().price().per_hour).sum();
+    let ware = |offering: &Offering| {
+        let free = &offering.shape().slot.free;
+        Ware {
+            cpu: free.cpu as f64 / 1000.0,
+            gib: free.memory as f64 / f64::from(1 << 30),
+            price: offering.price().per_hour,
+        }
+    };
+    let peak = peak_memory(std::process::id());
+    let wares: Vec<_> = group.assortment().unwrap().offerings().iter().map(ware).collect();
+    json!({"ms": ms, "excess": 100.0 * (cost / perfect_packing(&wares, shapes) - 1.0), "MiB": peak})
+}
+
+fn plan_for(world: &mut World, shapes: &[Shape]) -> (f64, Plans) {
     let (owners, pods) = (world.add_owners(shapes.len()), workloads::shuffled(shapes, 1));
     let refused = json!({"status": {"conditions": [{"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}]}});
     let pod = |&(at, n): &(usize, usize)| {
         replica(&owners[at], n, merged(requesting(shapes[at].1, shapes[at].2), refused.clone()))
     };
     list(&mut Feed::<wire::Pod>::default(), &mut world.cluster.pods, pods.iter().map(pod));
-    let (ms, Plans { up: plan, .. }) = world.plan();
-    assert_eq!(plan.growth.values().map(|growth| growth.pods.len()).sum::<usize>(), pods.len());
-    let cost: f64 = groups
-        .iter()
-        .filter_map(|group| Some(group.price * plan.growth.get(&group.name)?.zones.len() as f64))
-        .sum();
-    json!({"ms": ms, "excess": 100.0 * (cost / perfect_packing(groups, shapes) - 1.0)})
+    let (ms, plans) = world.plan();
+    assert_eq!(plans.up.growth.values().map(|growth| growth.pods.len()).sum::<usize>(), pods.len());
+    (ms, plans)
 }
 
-/// The cost if pods and nodes could be cut at will. With two resources, at most two groups are needed.
-fn perfect_packing(groups: &[Group], shapes: &[Shape]) -> f64 {
+/// What pods can use of a node, and its price.
+struct Ware {
+    cpu: f64,
+    gib: f64,
+    price: f64,
+}
+
+/// The cost if pods and nodes could be cut at will. With two resources, at most two wares are needed.
+fn perfect_packing(wares: &[Ware], shapes: &[Shape]) -> f64 {
     let cpu: f64 = shapes.iter().map(|(count, cpu, _)| *count as f64 * *cpu as f64 / 1000.0).sum();
-    let memory: f64 = shapes.iter().map(|(count, _, memory)| *count as f64 * *memory as f64 / 1024.0).sum();
-    let size = |group: &Group| (group.cpu as f64, group.memory_gib as f64);
-    let alone = groups.iter().map(|group| group.price * (cpu / size(group).0).max(memory / size(group).1));
-    let mixed = groups.iter().flat_map(|a| groups.iter().map(move |b| (a, b))).filter_map(|(a, b)| {
-        let ((a_cpu, a_memory), (b_cpu, b_memory)) = (size(a), size(b));
-        let determinant = a_cpu * b_memory - b_cpu * a_memory;
-        let (of_a, of_b) = (
-            (cpu * b_memory - memory * b_cpu) / determinant,
-            (memory * a_cpu - cpu * a_memory) / determinant,
-        );
-        (determinant != 0.0 && of_a >= 0.0 && of_b >= 0.0).then_some(of_a * a.price + of_b * b.price)
+    let gib: f64 = shapes.iter().map(|(count, _, memory)| *count as f64 * *memory as f64 / 1024.0).sum();
+    let alone = wares.iter().map(|ware| ware.price * (cpu / ware.cpu).max(gib / ware.gib));
+    let mixed = wares.iter().flat_map(|a| wares.iter().map(move |b| (a, b))).filter_map(|(a, b)| {
+        let determinant = a.cpu * b.gib - b.cpu * a.gib;
+        let of_a = (cpu * b.gib - gib * b.cpu) / determinant;
+        let of_b = (gib * a.cpu - cpu * a.gib) / determinant;
+        (determinant.abs() > 1e-6 && of_a >= 0.0 && of_b >= 0.0).then_some(of_a * a.price + of_b * b.price)
     });
     alone.chain(mixed).fold(f64::INFINITY, f64::min)
 }

@@ -159,22 +159,25 @@ pub fn burst(report: &mut Report) {
     );
 
     let (cost, time) = realise(&sandbox, pods);
-    report.add("burst, realised by the real scheduler: cost", cost, "USD/h", 335.0);
-    report.add("burst, realised: until every pod is bound (the peer: 57 to 71 s)", time, "s", 71.0);
+    report.add("burst, realised by the real scheduler: cost", cost, "USD/h", 326.0);
+    report.add("burst, realised: until every pod is bound", time, "s", 115.0);
 }
 
-/// What waves cost in time, and save in money.
-pub fn burst_at_once(report: &mut Report) {
-    let sandbox = cloud();
-    sandbox.server.apply(&[spec("Autoscaler", "default", "scaleUp: {wavePercent: 100}")]);
-    let (cost, time) = realise(&sandbox, fill(&sandbox, &BURST, |_| json!({})));
-    report.add("burst, realised with wavePercent: 100: cost", cost, "USD/h", None);
-    report.add("burst, realised with wavePercent: 100: until every pod is bound", time, "s", None);
+/// What nominations save, with and without waves in their place.
+pub fn burst_unguided(report: &mut Report) {
+    for settings in ["nominate: false", "nominate: false, wavePercent: 50"] {
+        let sandbox = cloud();
+        sandbox.server.apply(&[spec("Autoscaler", "default", &format!("scaleUp: {{{settings}}}"))]);
+        let (cost, time) = realise(&sandbox, fill(&sandbox, &BURST, |_| json!({})));
+        report.add(&format!("burst, realised with {settings}: cost"), cost, "USD/h", None);
+        report.add(&format!("burst, realised with {settings}: until every pod is bound"), time, "s", None);
+    }
 }
 
-/// Nodes come 10s after each request. Returns their cost once every pod is bound, and the seconds until then.
+/// Nodes register 50s after each request and are Ready at 60s. Returns their cost once every pod is bound, and the seconds until then.
 fn realise(sandbox: &Sandbox, pods: usize) -> (f64, f64) {
-    boot_in(sandbox, Some(Duration::from_secs(10)));
+    boot_in(sandbox, Some(Duration::from_secs(50)));
+    sandbox.machines.set_time_to_ready(Duration::from_secs(10));
     let bound = Sightings::start(&sandbox.kubernetes, |pod| pod.node.is_some());
     let agent = autoscaler(sandbox);
     let time = bound.await_count(pods).duration_since(synced_at(&agent)).unwrap();

@@ -2,6 +2,7 @@
 
 use super::{Engine, Round};
 use crate::autoscale::answers::{Inspection, explain_instance};
+use crate::autoscale::inquiries::Inquiries;
 use crate::autoscale::{Answer, Plans, Preview, Refusal};
 use crate::decision::{Action, Decision, Subject};
 use crate::drain::Record;
@@ -13,9 +14,8 @@ impl Engine {
         Preview {
             groups: self.cloud.groups().clone(),
             memory: self.memory.clone(),
-            bans: self.refusals.bans().clone(),
-            reserved: self.mover.reserved(&self.memory),
-            awaited: self.mover.awaited(),
+            hindsight: self.hindsight(),
+            inquiries: Inquiries::default(),
             cost_now: plans.fleet.cost(),
         }
     }

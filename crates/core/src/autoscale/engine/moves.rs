@@ -42,6 +42,7 @@ impl Engine {
         &mut self,
         plans: &mut Plans,
         snapshot: Snapshot<'_>,
+        are_fleets_informed: bool,
         wake: &mut Wake,
     ) -> Vec<Alert> {
         let judge = snapshot.judge;
@@ -49,7 +50,7 @@ impl Engine {
             snapshot.is_fresh && self.saver.trouble().is_none() && self.drains.are_all_seen(judge.cluster);
         let readiness = Readiness {
             may_start,
-            knows_prices: !self.inquiries.are_awaited(),
+            knows_prices: are_fleets_informed && !self.inquiries.are_awaited(),
             saved: self.saver.saved(),
             has_drain: &|node| self.drains.cause(node),
         };
@@ -74,6 +75,7 @@ impl Engine {
         for purchase in orders.purchases {
             let growth = plans.up.growth.entry(purchase.group).or_default();
             growth.zones.insert(0, purchase.zone);
+            growth.selections.splice(..0, purchase.selection);
             growth.replaces.extend(purchase.replaces);
         }
         plans.down.remarks.extend(orders.remarks);

@@ -19,15 +19,13 @@ impl Mover {
     pub(super) fn seat(&mut self, scene: &mut Scene<'_>, record: &Move) -> Option<Vec<Landing>> {
         let mut new_slots = Vec::new();
         for replacement in &record.replacements {
-            let (index, group) = replacements::group_of(scene.inputs, replacement)?;
+            let (_, group) = replacements::group_of(scene.inputs, replacement)?;
             let member = replacements::member_of(group, replacement);
             let started = member.filter(|member| member.stage != Stage::Starting);
             let slot = match started.and_then(|member| member.node.as_ref()) {
                 Some(node) => scene.board.find(&node.name),
                 None if record.began.is_some() => None,
-                None => {
-                    scene.add_unborn(index, member.map_or(&replacement.zone, |member| &member.instance.zone))
-                }
+                None => replacements::shape_of(group, replacement).map(|shape| scene.add_unborn(shape)),
             };
             new_slots.push(slot?);
         }

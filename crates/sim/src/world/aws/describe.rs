@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use slipway_core::cloud::{self, InstanceType, Launch, Lifecycle, ScalingGroup};
+use slipway_core::cloud::{self, Blueprint, InstanceType, Launch, Lifecycle, ScalingGroup};
 use slipway_core::cluster::GPU;
 use slipway_core::time::{Timestamp, elapsed};
 
 use super::{Group, State};
+use crate::scenario::Machine;
 
 /// No read is further behind than this.
 pub const LONGEST_LAG: Duration = Duration::from_secs(5);
@@ -53,17 +54,23 @@ fn in_likeness_of(mut group: ScalingGroup, original: &ScalingGroup) -> ScalingGr
     let types: BTreeMap<_, _> =
         original.instances.iter().map(|instance| (&instance.id, &instance.instance_type)).collect();
     for instance in &mut group.instances {
-        instance.instance_type = types.get(&instance.id).copied().unwrap_or(&next_type).clone();
+        // One that a fleet has launched has a type of its own.
+        if instance.instance_type.is_empty() {
+            instance.instance_type = types.get(&instance.id).copied().unwrap_or(&next_type).clone();
+        }
     }
     let (min, tags) = (original.min.div_ceil(original.unit()), original.tags.clone());
     ScalingGroup { min, tags, launch, suspended: original.suspended.clone(), ..group }
 }
 
-fn describe_pool(group: &Group) -> ScalingGroup {
-    let (pool, machine) = (&group.pool, &group.pool.machine);
+pub fn subnet_of(zone: &str) -> String {
+    format!("subnet-{zone}")
+}
+
+pub fn instance_type(machine: &Machine) -> InstanceType {
     let (network_interfaces, addresses_per_interface) = machine.network();
     let mut instance_type = InstanceType {
-        name: machine.name.to_owned(),
+        name: machine.name.to_string(),
         vcpus: machine.vcpus,
         memory_mib: machine.memory_gib << 10,
         architecture: "amd64".to_owned(),
@@ -75,27 +82,35 @@ fn describe_pool(group: &Group) -> ScalingGroup {
     if machine.gpus > 0 {
         instance_type.accelerators.insert(GPU.to_owned(), machine.gpus);
     }
+    instance_type
+}
+
+fn describe_pool(group: &Group) -> ScalingGroup {
+    let pool = &group.pool;
+    let subnets = pool.zones.iter().map(|zone| subnet_of(zone)).collect();
     let launch = Launch {
+        blueprint: Some(Blueprint::new(pool.name.clone(), group.version.into(), subnets)),
         fingerprint: format!("{} version {}", pool.name, group.version),
         template: format!("version {}", group.version),
         market: Some(pool.market()),
         region: "region".to_owned(),
-        types: vec![instance_type],
+        types: vec![instance_type(&pool.machine)],
         ..Launch::default()
     };
-    let instances = group.instances.iter().map(|instance| cloud::Instance {
-        id: instance.id.clone(),
-        zone: instance.zone.to_string(),
-        instance_type: machine.name.to_owned(),
-        state: match instance.state {
-            State::Pending | State::InService => Lifecycle::Live,
-            State::Standby => Lifecycle::Other("Standby".to_owned()),
-            State::Terminating => Lifecycle::Terminating,
-        },
-        weight: 1,
-        protected: group.is_protected(instance),
-        outdated: instance.version != group.version,
-    });
+    let instances =
+        group.instances.iter().filter(|instance| instance.is_attached()).map(|instance| cloud::Instance {
+            id: instance.id.clone(),
+            zone: instance.zone.to_string(),
+            instance_type: instance.pool.machine.name.to_string(),
+            state: match instance.state {
+                State::Pending | State::InService => Lifecycle::Live,
+                State::Standby => Lifecycle::Other("Standby".to_owned()),
+                State::Terminating => Lifecycle::Terminating,
+            },
+            weight: 1,
+            protected: group.is_protected(instance),
+            outdated: instance.version != group.version || instance.pool.machine.name != pool.machine.name,
+        });
     ScalingGroup {
         name: pool.name.clone(),
         min: 0,

@@ -11,6 +11,7 @@ use slipway_core::cluster::Name;
 use slipway_core::time::{Timestamp, after, elapsed};
 
 use super::describe::{History, LONGEST_LAG, describe};
+use super::fleets::FleetOrigin;
 use super::{Ec2, Power};
 use crate::agenda::Agenda;
 use crate::fault::Outage;
@@ -38,7 +39,16 @@ pub struct Instance {
     pub state: State,
     /// Of the launch template.
     pub version: u32,
-    is_on: bool,
+    /// The group's own pool, unless a fleet has launched it as another type.
+    pub pool: Arc<Pool>,
+    pub by_fleet: Option<FleetOrigin>,
+    pub is_on: bool,
+}
+
+impl Instance {
+    pub fn is_attached(&self) -> bool {
+        self.by_fleet.as_ref().is_none_or(|origin| origin.is_attached)
+    }
 }
 
 enum Event {
@@ -101,6 +111,8 @@ impl Group {
                 zone: instance.zone.as_str().into(),
                 state: State::InService,
                 version: 1,
+                pool: group.pool.clone(),
+                by_fleet: None,
                 is_on: true,
             };
             group.instances = original.live().map(running).collect();
@@ -120,12 +132,44 @@ impl Group {
 
     /// The instances that count towards the desired capacity.
     pub fn live(&self) -> impl Iterator<Item = &Instance> {
-        self.instances.iter().filter(|instance| matches!(instance.state, State::Pending | State::InService))
+        let attached = self.instances.iter().filter(|instance| instance.is_attached());
+        attached.filter(|instance| matches!(instance.state, State::Pending | State::InService))
     }
 
-    /// How many instances are being paid for.
-    pub fn running(&self) -> usize {
-        self.instances.iter().filter(|instance| instance.is_on).count()
+    /// Those that a fleet has launched for it, and that are neither in it nor ending.
+    pub fn unattached(&self) -> impl Iterator<Item = &Instance> {
+        self.instances
+            .iter()
+            .filter(|instance| !instance.is_attached() && instance.state != State::Terminating)
+    }
+
+    /// Of the instances that are being paid for.
+    pub fn price_per_hour(&self) -> f64 {
+        self.instances
+            .iter()
+            .filter(|instance| instance.is_on)
+            .map(|instance| instance.pool.machine.price)
+            .sum()
+    }
+
+    /// All or none. The caller has seen that each runs.
+    pub fn attach(&mut self, ids: &[String], env: &mut Env) -> Result<(), CloudError> {
+        if self.desired + ids.len() as u32 > self.max {
+            return Err(CloudError::Refused(format!(
+                "that would take the group above its maximum of {}",
+                self.max
+            )));
+        }
+        for instance in self.instances.iter_mut().filter(|instance| ids.contains(&instance.id)) {
+            if let Some(origin) = &mut instance.by_fleet {
+                origin.is_attached = true;
+            }
+            self.desired += 1;
+            self.events.add(env.in_seconds(1..=5), Event::EnterService(instance.id.clone()));
+            env.note(format!("{} is attached to {}", instance.id, self.pool.name));
+        }
+        self.changed(env);
+        Ok(())
     }
 
     /// Protection begins when an instance enters service.
@@ -286,7 +330,8 @@ impl Group {
         env.log(Entry::Terminating { pool: self.pool.name.clone(), instance: id.to_owned(), cause });
         if instance.state != State::Terminating {
             instance.state = State::Terminating;
-            let is_sudden = matches!(cause, Cause::Unhealthy | Cause::Interruption);
+            let is_sudden =
+                matches!(cause, Cause::Unhealthy | Cause::Interruption) || !instance.is_attached();
             let hook = if is_sudden { Duration::ZERO } else { self.pool.termination_hook };
             if self.pool.announces_hooks && !hook.is_zero() {
                 self.events.add(env.now, Event::AnnounceHook(id.to_owned()));
@@ -342,13 +387,20 @@ impl Group {
             self.fail_to_launch(zone, env);
             return None;
         }
-        ec2.launched += 1;
-        let id = format!("i-{:05}", ec2.launched);
-        ec2.switches.push(Power::On { pool: self.pool.clone(), instance: id.clone(), zone: zone.clone() });
+        let id = ec2.power_on(&self.pool, &zone);
         env.log(Entry::Launched { pool: self.pool.name.clone(), instance: id.clone(), zone: zone.clone() });
         self.events.add(env.in_seconds(5..=30), Event::EnterService(id.clone()));
         let (state, version) = (State::Pending, self.version);
-        self.instances.push(Instance { id: id.clone(), zone, state, version, is_on: true });
+        let pool = self.pool.clone();
+        self.instances.push(Instance {
+            id: id.clone(),
+            zone,
+            state,
+            version,
+            pool,
+            by_fleet: None,
+            is_on: true,
+        });
         Some(id)
     }
 

@@ -1,16 +1,17 @@
 //! EC2 Auto Scaling, as AWS documents it.
 
 mod describe;
+mod fleets;
 mod group;
 pub mod managed_update;
 mod queue;
 
-pub use group::{Group, State};
+pub use group::{Group, Instance, State};
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use slipway_core::cloud::CloudError;
+use slipway_core::cloud::{CloudError, FleetReply, FleetRequest};
 use slipway_core::cluster::Name;
 use slipway_core::time::Timestamp;
 
@@ -32,6 +33,18 @@ pub struct Ec2 {
     launched: u32,
     switches: Vec<Power>,
     queue: Queue,
+    /// By token, each request for a fleet with its answer.
+    fleets: BTreeMap<String, (FleetRequest, FleetReply)>,
+}
+
+impl Ec2 {
+    /// Returns the new instance's id.
+    fn power_on(&mut self, pool: &Arc<Pool>, zone: &Name) -> String {
+        self.launched += 1;
+        let id = format!("i-{:05}", self.launched);
+        self.switches.push(Power::On { pool: pool.clone(), instance: id.clone(), zone: zone.clone() });
+        id
+    }
 }
 
 pub struct Aws {
@@ -65,6 +78,10 @@ impl Aws {
         self.groups.values_mut().find(|group| group.instance(instance).is_some())
     }
 
+    pub fn instance(&self, id: &str) -> Option<&Instance> {
+        self.groups.values().find_map(|group| group.instance(id))
+    }
+
     pub fn next_due(&self) -> Option<Timestamp> {
         earliest(self.groups.values().map(Group::next_due))
     }
@@ -92,6 +109,9 @@ impl Aws {
     ) -> Result<(), CloudError> {
         let group =
             self.group_of(id).ok_or_else(|| CloudError::Refused("there is no such instance".into()))?;
+        if !group.instance(id).is_some_and(Instance::is_attached) {
+            return Err(CloudError::Refused("the instance is in no group".into()));
+        }
         group.terminate(id, decrement, by, env)
     }
 }

@@ -69,6 +69,8 @@ pub struct Api {
     /// What else the copy of a real cluster has: namespaces, volumes and their kin. None of it changes.
     backdrop: Cluster,
     changes: Vec<Change>,
+    /// Of the latest write to a pod.
+    version: u64,
 }
 
 impl Api {
@@ -129,7 +131,8 @@ impl Api {
     }
 
     pub fn put_pod(&mut self, pod: Pod) {
-        let pod = Arc::new(pod);
+        self.version += 1;
+        let pod = Arc::new(Pod { resource_version: self.version.to_string(), ..pod });
         let old = self.pods.insert(pod.uid.clone(), pod.clone());
         if let Some(host) = self.host_of(&pod) {
             host.remove(&pod.uid);

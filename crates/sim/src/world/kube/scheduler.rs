@@ -1,6 +1,7 @@
 //! kube-scheduler's queues and its cycle.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rand::seq::IndexedRandom;
@@ -29,6 +30,8 @@ pub struct Scheduler {
     retry_at: Option<Timestamp>,
     /// Where the next search of a large cluster begins.
     next_host: usize,
+    /// By node, the waiting pods that are nominated for it.
+    nominated: HashMap<Name, BTreeMap<Name, Arc<Pod>>>,
 }
 
 /// In a large cluster the search stops once this many nodes have passed.
@@ -43,6 +46,9 @@ impl Scheduler {
     }
 
     pub fn observe(&mut self, change: &Change, now: Timestamp) {
+        if let Change::Pod { old, new } = change {
+            self.note_nomination(old.as_ref(), new.as_ref());
+        }
         let may_help = match change {
             Change::Pod { old: None, new: Some(pod) } if pod.node.is_none() => {
                 self.active.insert((pod.created, pod.uid.clone()));
@@ -60,6 +66,29 @@ impl Scheduler {
         }
     }
 
+    fn note_nomination(&mut self, old: Option<&Arc<Pod>>, new: Option<&Arc<Pod>>) {
+        if let Some((pod, node)) = old.and_then(|pod| Some((pod, pod.nominated_node.as_ref()?))) {
+            self.nominated.entry(node.clone()).or_default().remove(&pod.uid);
+            self.nominated.retain(|_, pods| !pods.is_empty());
+        }
+        if let Some((pod, node)) = new.and_then(|pod| Some((pod, pod.nominated_node.as_ref()?))) {
+            self.nominated.entry(node.clone()).or_default().insert(pod.uid.clone(), pod.clone());
+        }
+    }
+
+    /// The room of the other pods that are nominated for the node counts as taken.
+    fn passes(&self, filter: &Filter<'_>, pod: &Pod, host: &Host) -> bool {
+        if !filter.passes(host) {
+            return false;
+        }
+        let Some(nominated) = self.nominated.get(&host.node.name) else { return true };
+        let mut host = host.clone();
+        for other in nominated.values().filter(|other| other.uid != pod.uid) {
+            host.add(other);
+        }
+        filter.passes(&host)
+    }
+
     pub fn run(&mut self, api: &mut Api, env: &mut Env) {
         if self.retry_at.take_if(|at| *at <= env.now).is_some() {
             self.active.append(&mut self.refused);
@@ -74,7 +103,14 @@ impl Scheduler {
         while let Some((created, uid)) = self.active.pop_first() {
             let Some(pod) = api.pods().get(&uid).cloned() else { continue };
             let owner = pod.owner.as_ref().map_or(&pod.uid, |owner| &owner.uid);
-            let choice = if refused_owners.contains(owner) { None } else { self.choose(&pod, api, env) };
+            let is_hopeless = refused_owners.contains(owner) && pod.nominated_node.is_none();
+            let choice = if is_hopeless { None } else { self.choose(&pod, api, env) };
+            // Every try ends a nomination, whatever comes of it.
+            if pod.nominated_node.is_some() {
+                self.note_nomination(Some(&pod), None);
+                api.edit_pod(&uid, |pod| (pod.nominated_node, pod.is_nominated_by_us) = (None, false));
+                refused_owners.clear();
+            }
             let Some(node) = choice else {
                 refused_owners.insert(owner.clone());
                 if !pod.unschedulable {
@@ -97,11 +133,15 @@ impl Scheduler {
 
     fn choose(&mut self, pod: &Pod, api: &Api, env: &mut Env) -> Option<Name> {
         let (hosts, filter) = (api.hosts(), Filter::new(pod, api.hosts().values()));
+        let nominated = pod.nominated_node.as_ref().and_then(|node| hosts.get(node));
+        if let Some(host) = nominated.filter(|host| self.passes(&filter, pod, host)) {
+            return Some(host.node.name.clone());
+        }
         let mut candidates: Vec<&Host> = Vec::new();
         let first = self.next_host % hosts.len().max(1);
         for host in hosts.values().cycle().skip(first).take(hosts.len()) {
             self.next_host += 1;
-            if filter.passes(host) {
+            if self.passes(&filter, pod, host) {
                 candidates.push(host);
             }
             if candidates.len() == enough_candidates(hosts.len()) {

@@ -1,12 +1,12 @@
-//! Packs classes of items into the cheapest set of bins, across all kinds of bin at once.
+//! Sequential value correction, a heuristic for cutting stock.
 //!
-//! This is sequential value correction, a heuristic for cutting stock. Each item has a value: an
-//! estimate of what it costs to house. A pass keeps taking the bin whose filling is worth most for
-//! its price. Items that ended up in poorly used bins then gain value, so that the next pass serves
-//! them earlier. The cheapest pass wins.
+//! Each item has a value: an estimate of what it costs to house. A pass keeps taking the bin whose
+//! filling is worth most for its price. Items that ended up in poorly used bins then gain value, so
+//! that the next pass serves them earlier. The cheapest pass wins.
 
 use std::cmp::Ordering;
 
+use super::{Bin, BinKind, Item, Quota, price, score, weighs_cost_first};
 use crate::spec::Expander;
 
 const MAX_PASSES: usize = 40;
@@ -19,72 +19,6 @@ const SHORTLIST: usize = 32;
 /// With this few classes, each is tried as the first item of a bin.
 const FEW_CLASSES: usize = 16;
 
-pub struct Item {
-    pub size: Vec<i64>,
-    pub count: u32,
-    /// By kind of bin.
-    pub allowed: Vec<bool>,
-    /// Items that may not share its bin, perhaps itself.
-    pub clashes: Vec<usize>,
-}
-
-pub struct BinKind {
-    pub group: usize,
-    /// CPU and memory come first.
-    pub space: Vec<i64>,
-    pub price: f64,
-    pub priority: i32,
-    /// What it counts against the cluster's limits on CPU and memory.
-    pub footprint: [i64; 2],
-}
-
-/// How many more nodes may be had.
-#[derive(Clone, Debug)]
-pub struct Quota {
-    pub by_group: Vec<u32>,
-    pub nodes: u32,
-    pub footprint: [i64; 2],
-}
-
-impl Quota {
-    pub fn allows(&self, group: usize, footprint: [i64; 2]) -> u32 {
-        let by_size = self
-            .footprint
-            .iter()
-            .zip(footprint)
-            .map(|(left, each)| u32::try_from(*left.max(&0) / each.max(1)).unwrap_or(u32::MAX));
-        by_size.fold(self.nodes.min(self.by_group[group]), u32::min)
-    }
-
-    pub fn refund(&mut self, group: usize, footprint: [i64; 2]) {
-        self.by_group[group] += 1;
-        self.nodes = self.nodes.saturating_add(1);
-        self.footprint.iter_mut().zip(footprint).for_each(|(left, each)| *left = left.saturating_add(each));
-    }
-
-    pub fn spend(&mut self, group: usize, footprint: [i64; 2], nodes: u32) {
-        self.by_group[group] -= nodes;
-        self.nodes -= nodes;
-        self.footprint.iter_mut().zip(footprint).for_each(|(left, each)| *left -= each * i64::from(nodes));
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Bin {
-    pub kind: usize,
-    /// Each item, with how many of it.
-    pub items: Vec<(usize, u32)>,
-    pub copies: u32,
-    value: f64,
-    waste: f64,
-}
-
-impl Bin {
-    fn pods(&self) -> u32 {
-        self.items.iter().map(|(_, count)| count).sum()
-    }
-}
-
 struct Packer<'a> {
     items: &'a [Item],
     kinds: &'a [BinKind],
@@ -93,7 +27,7 @@ struct Packer<'a> {
     work: usize,
 }
 
-pub fn pack(items: &[Item], kinds: &[BinKind], quota: &Quota, expanders: &[Expander]) -> Vec<Bin> {
+pub(super) fn pack(items: &[Item], kinds: &[BinKind], quota: &Quota, expanders: &[Expander]) -> Vec<Bin> {
     let share = |item: &Item, kind: &BinKind| {
         item.size
             .iter()
@@ -111,32 +45,19 @@ pub fn pack(items: &[Item], kinds: &[BinKind], quota: &Quota, expanders: &[Expan
     };
     let mut packer =
         Packer { items, kinds, expanders, values: items.iter().map(first_value).collect(), work: 0 };
-    let weighs_cost_first = expanders
-        .iter()
-        .find(|expander| **expander != Expander::Priority)
-        .is_none_or(|first| *first == Expander::LowestCost);
-    let score = |bins: &[Bin]| {
-        let housed: u32 = bins.iter().map(|bin| bin.pods() * bin.copies).sum();
-        (housed, -bins.iter().map(|bin| price(&kinds[bin.kind]) * f64::from(bin.copies)).sum::<f64>())
-    };
     let mut latest = packer.pass(quota.clone());
     let mut best = latest.clone();
-    for _ in 1..if weighs_cost_first && items.len() > 1 { MAX_PASSES } else { 1 } {
+    for _ in 1..if weighs_cost_first(expanders) && items.len() > 1 { MAX_PASSES } else { 1 } {
         if packer.work > WORK_LIMIT {
             break;
         }
         packer.correct(&latest);
         latest = packer.pass(quota.clone());
-        if score(&latest) > score(&best) {
+        if score(&latest, kinds) > score(&best, kinds) {
             best.clone_from(&latest);
         }
     }
     best
-}
-
-/// Free nodes still have an order among themselves.
-fn price(kind: &BinKind) -> f64 {
-    kind.price.max(1e-6)
 }
 
 impl Packer<'_> {
@@ -205,14 +126,10 @@ impl Packer<'_> {
             reserve.sort_by(|&a, &b| self.values[a].total_cmp(&self.values[b]));
         }
         while let Some(item) = next {
-            let at = bin.items.iter().position(|(placed, _)| *placed == item).unwrap_or_else(|| {
-                bin.items.push((item, 0));
-                bin.items.len() - 1
-            });
-            bin.items[at].1 += 1;
+            let count = bin.add(item);
             bin.value += self.values[item];
             free.iter_mut().zip(&self.items[item].size).for_each(|(free, size)| *free -= size);
-            let (used_up, clashes) = (bin.items[at].1 == left[item], &self.items[item].clashes);
+            let (used_up, clashes) = (count == left[item], &self.items[item].clashes);
             let fits = |other: usize| {
                 self.items[other].size.iter().zip(&free).all(|(size, free)| *size == 0 || size <= free)
             };
@@ -284,7 +201,7 @@ mod tests {
         let bins_after = |work: usize| {
             let values = items.iter().map(|item| (item.size[0] * 4).max(item.size[1]) as f64).collect();
             let mut packer = Packer { items: &items, kinds: &kinds, expanders: &[], values, work };
-            let bins = packer.pass(Quota { by_group: vec![9999], nodes: 9999, footprint: [i64::MAX; 2] });
+            let bins = packer.pass(Quota::of_groups(vec![9999]));
             bins.iter().map(|bin| bin.copies).sum::<u32>()
         };
         let (at_leisure, hurried) = (bins_after(0), bins_after(HURRY_AT + 1));
@@ -304,7 +221,7 @@ mod tests {
             [BinKind { group: 0, space: vec![32_000, 128_000], price: 1.0, priority: 0, footprint: [1, 1] }];
         let values = items.iter().map(|item| item.size[0] as f64).collect();
         let mut packer = Packer { items: &items, kinds: &kinds, expanders: &[], values, work: 0 };
-        let bins = packer.pass(Quota { by_group: vec![9999], nodes: 9999, footprint: [i64::MAX; 2] });
+        let bins = packer.pass(Quota::of_groups(vec![9999]));
 
         assert!(packer.work < HURRY_AT + WORK_LIMIT, "{}", packer.work);
         let mut housed: Vec<usize> = bins.iter().flat_map(|bin| &bin.items).map(|(item, _)| *item).collect();

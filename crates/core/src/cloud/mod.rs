@@ -1,5 +1,9 @@
 //! What Slipway needs of a cloud, and knows of a scaling group.
 
+mod fleet;
+
+pub use fleet::*;
+
 use std::collections::BTreeMap;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -149,6 +153,8 @@ pub struct Launch {
     pub parameter_images: Vec<String>,
     /// Why those parameters cannot be read.
     pub parameter_error: Option<String>,
+    /// `None` if it has a launch configuration.
+    pub blueprint: Option<Blueprint>,
 }
 
 /// How a group divides its capacity between the markets.
@@ -213,7 +219,7 @@ impl Message {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Market {
     OnDemand,
@@ -229,7 +235,7 @@ impl Market {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct InstanceType {
     pub name: String,
     pub vcpus: i64,
@@ -323,6 +329,35 @@ pub trait Cloud: Send + Sync + 'static {
     /// Lets the instance's termination go on.
     fn complete_hook<'a>(&'a self, _group: &'a str, _instance: &'a str, _hook: &'a Hook) -> Call<'a, ()> {
         unsupported("lifecycle hooks")
+    }
+
+    fn catalogue<'a>(&'a self, _query: &'a CatalogueQuery) -> Call<'a, Catalogue> {
+        unsupported("fleets")
+    }
+
+    /// A request that it has had before launches nothing more.
+    fn launch<'a>(&'a self, _request: &'a FleetRequest) -> Call<'a, FleetReply> {
+        unsupported("fleets")
+    }
+
+    /// The instances whose [`ATTACH_TAG`] names one of these groups. A very new one may be left out.
+    fn tagged_instances<'a>(&'a self, _groups: &'a [String]) -> Call<'a, Vec<TaggedInstance>> {
+        unsupported("fleets")
+    }
+
+    /// Raises the group's desired capacity by as many.
+    fn attach<'a>(&'a self, _group: &'a str, _instances: &'a [String]) -> Call<'a, ()> {
+        unsupported("fleets")
+    }
+
+    /// Takes the [`ATTACH_TAG`] off.
+    fn untag<'a>(&'a self, _instances: &'a [String]) -> Call<'a, ()> {
+        unsupported("fleets")
+    }
+
+    /// Terminates an instance that is in no group.
+    fn terminate_unattached<'a>(&'a self, _instance: &'a str) -> Call<'a, ()> {
+        unsupported("fleets")
     }
 }
 
