@@ -3,6 +3,9 @@
 //! It spreads pods and does not pack them, so on its own it leaves gaps in a tight plan and no place for the
 //! last pods. But it tries a pod's `status.nominatedNodeName` first, and keeps other pods out of that room.
 //! It clears a nomination whenever it fails to place the pod, and is free to choose another node.
+//!
+//! Even the smallest pods are nominated. For each that is not, the scheduler copies the nominated pods of every
+//! node that it tries, which in a burst of thousands takes it a tenth of a second.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -21,7 +24,7 @@ use crate::time::{Timestamp, Wake, after};
 pub const NOMINATOR: &str = "slipway-nominator";
 const DEFAULT_SCHEDULER: &str = "default-scheduler";
 /// The next are chosen by a new plan.
-const MAX_AT_ONCE: usize = 300;
+const MAX_AT_ONCE: usize = 500;
 /// How often one pod is nominated before its node takes pods, and how often in all.
 const EARLY_TRIES: u32 = 2;
 const TRIES: u32 = 4;
@@ -118,9 +121,11 @@ fn may_be_steered(pod: &Pod) -> bool {
 fn wanted<'a>(plans: &'a Plans, cluster: &'a Cluster) -> Vec<(&'a Arc<Pod>, &'a Node)> {
     let parties = &plans.up.parties;
     let all = || parties.iter().flat_map(|party| &party.pods);
-    // Pods of one kind fill whatever room the others leave them, in any order.
-    let smallest = all().min_by_key(|pod| pod.needs.requests.weight()).filter(|_| parties.len() > 1);
-    let Some(smallest) = smallest else { return Vec::new() };
+    let Some(first) = all().next().filter(|_| parties.len() > 1) else { return Vec::new() };
+    // Pods of one kind fill the nodes the same in any order.
+    if all().all(|pod| pod.needs == first.needs && pod.nominated_node.is_none()) {
+        return Vec::new();
+    }
     let mut leeway = Resources::default();
     for pod in all().filter(|pod| pod.needs.has_preferences()) {
         leeway.raise_to(&pod.needs.requests);
@@ -132,24 +137,19 @@ fn wanted<'a>(plans: &'a Plans, cluster: &'a Cluster) -> Vec<(&'a Arc<Pod>, &'a 
         if node.taints.iter().any(|taint| taint.effect == TaintEffect::PreferNoSchedule) {
             continue;
         }
-        let is_free = |pod: &Pod| !may_be_steered(pod) || pod.needs == smallest.needs;
-        wanted.extend(steered_pods(party, &leeway, is_free).into_iter().map(|pod| (pod, node.as_ref())));
+        wanted.extend(steered_pods(party, &leeway).into_iter().map(|pod| (pod, node.as_ref())));
     }
     wanted
 }
 
 /// Room for a pod of the size `leeway` is left unreserved, so that one with preferences still has the choice.
-fn steered_pods<'p>(
-    party: &'p Party,
-    leeway: &Resources,
-    is_free: impl Fn(&Pod) -> bool,
-) -> Vec<&'p Arc<Pod>> {
+fn steered_pods<'p>(party: &'p Party, leeway: &Resources) -> Vec<&'p Arc<Pod>> {
     let (mut unreserved, mut steered) = (party.free.clone(), Vec::new());
     for pod in &party.pods {
-        if is_free(pod) {
-            unreserved.add(&pod.needs.requests);
-        } else {
+        if may_be_steered(pod) {
             steered.push(pod);
+        } else {
+            unreserved.add(&pod.needs.requests);
         }
     }
     steered.sort_by_key(|pod| Reverse(pod.needs.requests.weight()));

@@ -14,6 +14,7 @@ use crate::decision::{Action, Alert, Decision, Subject};
 use crate::drain::Cause;
 use crate::fleet::{Fleet, Group, Memory};
 use crate::scale_down::Remark;
+use crate::scale_up::Growth;
 use crate::time::{Timestamp, Wake, after, elapsed};
 
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
@@ -25,6 +26,8 @@ const PAUSE_PER_WORK: Duration = Duration::from_nanos(200);
 const WORK_PER_POD: usize = 30;
 /// A purchase this soon after a move is taken to have undone it.
 const REGRET: Duration = Duration::from_secs(10 * 60);
+/// A fleet stands for many groups and is always buying something, so there it must be this share of its cores.
+const REGRETTED_SHARE_OF_A_FLEET: f64 = 0.1;
 /// So many of the nodes that are next in line are fenced while pods land.
 const MAX_NEXT: usize = 32;
 /// Consolidation waits while more than this share of all pods are about to land.
@@ -125,7 +128,7 @@ impl Starter {
                 (memory.saving_since, memory.consolidation_setback) = (None, None);
             }
             let growth = inputs.up.growth.get(&group.name);
-            let is_buying = growth.is_some_and(|growth| growth.pods.iter().any(|pod| pod.node.is_none()));
+            let is_buying = growth.is_some_and(|growth| may_undo_a_move(group, growth));
             match memory.consolidated_at {
                 Some(at) if elapsed(at, now) >= REGRET => {
                     memory.consolidated_at = None;
@@ -390,4 +393,14 @@ fn begin(
     let (id, home) = (record.id.clone(), &inputs.fleet.groups[proposal.instances[0].0].cloud.name);
     memory.entry(home.clone()).or_default().moves.push(record);
     (id, proposal.targets.clone())
+}
+
+fn may_undo_a_move(group: &Group, growth: &Growth) -> bool {
+    let mut waiting = growth.pods.iter().filter(|pod| pod.node.is_none());
+    if !group.is_fleet() {
+        return waiting.next().is_some();
+    }
+    let wanted: i64 = waiting.map(|pod| pod.needs.requests.cpu.max(1)).sum();
+    let owned: i64 = group.nodes().map(|(_, node)| node.allocatable.cpu).sum();
+    wanted as f64 > owned as f64 * REGRETTED_SHARE_OF_A_FLEET
 }

@@ -14,6 +14,7 @@ mod preference;
 mod purchase;
 mod quota;
 mod reasons;
+mod spares;
 mod waves;
 
 pub use demand::{Ban, Bans, Demand, Exemption};
@@ -159,6 +160,7 @@ pub fn plan(cluster: &Cluster, fleet: &Fleet, demand: &Demand, shadow: bool, now
     };
     let first = place_pending(&Default::default());
     let mut planner = first.overflow().map_or(first, |overflow| place_pending(&overflow));
+    planner.add_spares();
     planner.note_parties();
     planner.prewarm(demand);
     planner.note_selections();

@@ -25,7 +25,7 @@ fn weight<'p>(pods: impl Iterator<Item = &'p Arc<Pod>>) -> f64 {
 }
 
 /// Whether no one size of pod makes up three quarters of the demand. Pods of one size leave no gaps.
-fn is_mixed(demand: &Demand) -> bool {
+pub(super) fn is_mixed(demand: &Demand) -> bool {
     let mut by_size: HashMap<_, f64> = HashMap::new();
     for requests in demand.pending.iter().map(|pod| &pod.needs.requests) {
         *by_size.entry((requests.cpu, requests.memory)).or_default() += requests.weight() as f64;

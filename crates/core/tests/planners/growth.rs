@@ -317,7 +317,7 @@ fn a_large_mixed_plan_goes_in_waves_and_a_uniform_one_at_once() {
     assert_eq!(asked(&mut world), 100);
     world.pods("small", 200, needs(1000, 1), None);
     assert_eq!((world.growth().as_str(), asked(&mut world)), ("main:125", 63));
-    world.put(Kind::Autoscaler, "default", "");
+    world.put(Kind::Autoscaler, "default", "scaleUp: {nominate: false}");
     assert_eq!(asked(&mut world), 125, "there are no waves unless they are asked for");
     world.put(Kind::Autoscaler, "default", "scaleUp: {wavePercent: 75}");
 

@@ -49,10 +49,10 @@ fn apps(nominations: &[Nomination]) -> Vec<String> {
 }
 
 #[test]
-fn all_but_the_smallest_pods_are_nominated_as_planned_and_once() {
+fn pods_are_nominated_as_planned_and_once() {
     let mut rig = usual();
     let first = nominations(&mut rig);
-    assert_eq!(apps(&first), ["large medium", "large medium"]);
+    assert_eq!(apps(&first), ["large medium small"; 2]);
     assert!(nominations(&mut rig).is_empty(), "the index does not show the writes yet");
     for Nomination { pod, node, .. } in first {
         let pod = Pod {
@@ -92,7 +92,7 @@ fn a_nomination_that_the_scheduler_clears_is_made_again_only_a_few_times() {
 #[test]
 fn a_pod_with_preferences_of_its_own_is_left_to_the_scheduler() {
     let choosy = Needs { has_pod_preferences: true, ..needs(2500, 64) };
-    assert_eq!(apps(&nominations(&mut booting("", choosy))), ["medium", "medium"]);
+    assert_eq!(apps(&nominations(&mut booting("", choosy))), ["medium small"; 2]);
 }
 
 #[test]
@@ -116,5 +116,26 @@ fn a_refusal_is_a_note_and_a_pause_and_nothing_more() {
     assert_eq!((rig.alerts().as_str(), rig.buy()), ("", 0));
     assert!(!rig.step().effects.iter().any(|effect| matches!(effect, Effect::Nominate(_))));
     rig.world.pass(30);
-    assert_eq!(nominations(&mut rig).len(), 4);
+    assert_eq!(nominations(&mut rig).len(), 6);
+}
+
+#[test]
+fn pods_of_one_kind_need_no_nomination() {
+    let mut rig = usual();
+    rig.world.cluster.pods.retain(|_, pod| pod.name.starts_with("large"));
+    assert!(nominations(&mut rig).is_empty());
+}
+
+#[test]
+fn a_large_mixed_plan_has_spare_nodes_once_and_within_its_limits() {
+    let bought = |group: &str, settings: &str, small_pods: u32| {
+        let (mut rig, _) = Rig::new(0, group, settings);
+        rig.world.pods("large", 150, needs(2500, 64), None);
+        rig.world.pods("small", small_pods, needs(1500, 64), None);
+        rig.buy() + rig.buy()
+    };
+    assert_eq!(bought("", "", 150), 153);
+    assert_eq!(bought("maxSize: 151", "", 150), 151);
+    assert_eq!(bought("", "", 0), 150);
+    assert_eq!(bought("", "scaleUp: {nominate: false}", 150), 150);
 }

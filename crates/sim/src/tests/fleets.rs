@@ -101,3 +101,16 @@ fn a_short_batch_of_faults_on_fleets_breaks_no_rule() {
         (1..=3).map(|seed| sound_run(&faults::scenario(seed, 20, &[Extra::Disruption, Extra::Fleets])));
     assert!(runs.map(|run| run.mentions("Slipway's fleet").len()).sum::<usize>() > 20);
 }
+
+#[test]
+fn only_a_large_purchase_soon_after_a_move_pauses_a_fleets_consolidation() {
+    let regrets = |new_pods: u32| {
+        let mut scenario = three_nodes(&[Market::OnDemand]);
+        scenario.at(ARRIVAL, Action::Scale(Arc::new(App::new("more", 3000, 512)), 17));
+        outage(&mut scenario, MINUTE, Outage::SoldOut("c1.cheap".into()), 5 * MINUTE);
+        let first_move = sound_run(&scenario).decisions(Decided::MoveDone, "")[0];
+        scenario.at(first_move + MINUTE, Action::Scale(Arc::new(App::new("late", 3000, 512)), new_pods));
+        sound_run(&scenario).decisions(Decided::Mispredict, "soon after consolidation").len()
+    };
+    assert_eq!((regrets(1), regrets(10)), (0, 1));
+}

@@ -155,7 +155,7 @@ pub fn burst(report: &mut Report) {
         "burst: cost of the plan",
         cost(|group| plan.get(group).copied().unwrap_or(0)),
         "USD/h",
-        323.2,
+        326.0,
     );
 
     let (cost, time) = realise(&sandbox, pods);
