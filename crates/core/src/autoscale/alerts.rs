@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::cloud_view::CloudView;
 use super::{MAX_NAMED_PODS, Plans, StuckPod};
 use crate::cloud::Lifecycle;
+use crate::cloud::Market;
 use crate::cluster::Cluster;
 use crate::decision::{Alert, Subject};
 use crate::drain::unreadable_protection;
@@ -140,7 +141,8 @@ fn troubles(group: &Group, settings: &ScaleUp, now: Timestamp, wake: &mut Wake) 
 fn advice(group: &Group, settings: &AutoscalerSpec) -> Vec<String> {
     let mut advice = Vec::new();
     if group.is_at_maximum() && group.spec.min_size < group.spec.max_size {
-        advice.push(format!("is at its maximum size, with {}", count(group.size() as usize, "node")));
+        let nodes = count(group.size() as usize, "node");
+        advice.push(format!("is at its maximum size, with {nodes}{}", group.remark_on_maximum()));
     }
     for taint in group.undeclared_taints() {
         advice.push(format!(
@@ -198,6 +200,17 @@ fn fleet_advice(group: &Group) -> Vec<String> {
         advice.push(format!(
             "lists types that are not sold in its zones for its image's architecture: {types}"
         ));
+    }
+    if group
+        .cloud
+        .launch
+        .as_ref()
+        .is_ok_and(|launch| launch.market == Some(Market::Spot) && launch.mix.is_none())
+    {
+        advice.push(
+            "has a launch template that asks for Spot; take that out, since its fleet chooses the market"
+                .to_owned(),
+        );
     }
     if let Some(error) = &group.memory.stock.error {
         advice.push(format!("chooses from the types and subnets that AWS last gave ({error})"));

@@ -130,7 +130,11 @@ pub(super) fn objection(
     let policy = group.spec.policy(settings);
     let is_wanted = match under_way.cause {
         Cause::Consolidation => group.consolidates(settings),
-        Cause::Outdated => policy.replace_outdated && group.outdated(member).is_some(),
+        Cause::Outdated => {
+            // A new leader has yet to read which types a fleet has.
+            let is_unknown = group.is_fleet() && group.assortment().is_none();
+            policy.replace_outdated && (is_unknown || group.outdated(member).is_some())
+        }
         Cause::Aged => policy.max_node_age.is_some(),
         Cause::Interruption => false,
     };

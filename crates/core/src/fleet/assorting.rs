@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::shape::{Sources, capacity, estimate, smallest};
-use super::{Group, Stage};
+use super::{Group, Shape, Stage};
 use crate::cloud::{Catalogue, Launch, Market, Model};
 use crate::cluster::{CPU, EBS_DRIVER, MEMORY, Resources, STORAGE, accelerator_family};
 use crate::offering::{Assortment, Basis, Mould, Size, labels};
@@ -36,11 +36,30 @@ pub(super) fn obstacle(group: &Group) -> Option<String> {
     match (group.assortment(), &stock.error) {
         (None, Some(error)) => Some(format!("AWS does not say what its fleet could launch ({error})")),
         (Some(assortment), _) if assortment.offerings().is_empty() => Some(format!(
-            "fleet.requirements allow no {} type that is sold in {}",
+            "fleet.requirements allow no {} type that is sold in {}{}",
             launch.types.first().map_or("", |machine| &machine.architecture),
-            group.cloud.zones.join(", ")
+            group.cloud.zones.join(", "),
+            assortment.unmet_requirement().map(|key| format!("; see the one on {key}")).unwrap_or_default()
         )),
+        (Some(assortment), _) if !has_a_type_within_limits(assortment) => {
+            Some("fleet.maxCpu or fleet.maxMemory is less than any of its types has".to_owned())
+        }
         (Some(_), _) | (None, None) => None,
+    }
+}
+
+fn has_a_type_within_limits(assortment: &Assortment) -> bool {
+    let spec = &assortment.basis.spec;
+    assortment.offerings().iter().map(|offering| &offering.size.capacity).any(|capacity| {
+        spec.max_cpu.is_none_or(|most| capacity.cpu <= most.millis())
+            && spec.max_memory.is_none_or(|most| capacity.memory <= most.units())
+    })
+}
+
+/// The template's shapes have learned from nodes of other types.
+pub(super) fn drop_labels_of_other_types(shapes: &mut [Shape]) {
+    for shape in shapes {
+        Arc::make_mut(&mut shape.slot.node).labels.retain(|key, _| !key.starts_with(labels::INSTANCE_PREFIX));
     }
 }
 
@@ -53,6 +72,7 @@ pub(super) fn assortment(group: &Group, sources: &Sources<'_>, pricing: &Pricing
         spec: spec.clone(),
         catalogue: catalogue.clone(),
         zones: subnets.map(|(zone, _)| zone.clone()).collect(),
+        architectures: sources.launch.types.iter().map(|machine| machine.architecture.clone()).collect(),
         mould: Arc::new(mould(sources, catalogue)),
         fingerprint: group.memory.fingerprint.clone(),
         seen: seen_sizes(group, sources),
@@ -66,8 +86,6 @@ pub(super) fn assortment(group: &Group, sources: &Sources<'_>, pricing: &Pricing
     let seen =
         if basis.is_learned || sources.outdated.is_none() { basis.seen.clone() } else { BTreeMap::new() };
     let shortfall = Shortfall::of(&seen, catalogue, sources.launch);
-    let architectures: BTreeSet<_> =
-        sources.launch.types.iter().map(|machine| &machine.architecture).collect();
     let size_of = |model: &Arc<Model>| {
         let machine = &model.machine;
         let mut allocatable = sources.allocatable_of(machine);
@@ -75,14 +93,14 @@ pub(super) fn assortment(group: &Group, sources: &Sources<'_>, pricing: &Pricing
             Some(real) => lower_what_it_has(&mut allocatable, real),
             None => shortfall.apply(&mut allocatable),
         }
-        architectures.contains(&machine.architecture).then(|| Size {
+        Size {
             model: model.clone(),
             capacity: capacity(machine, sources.launch),
             allocatable,
             is_learned: sources
                 .learned
                 .is_some_and(|learned| learned.allocatable.contains_key(&machine.name)),
-        })
+        }
     };
     Some(Arc::new(Assortment::new(basis, size_of, Tariff::new(group, pricing))))
 }

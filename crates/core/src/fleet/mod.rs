@@ -178,6 +178,17 @@ impl Group {
         self.room_within_bounds() == 0
     }
 
+    /// To follow the words "maximum size".
+    pub(crate) fn remark_on_maximum(&self) -> &'static str {
+        if self.cloud.max / self.cloud.unit() < self.spec.max_size {
+            " (the Auto Scaling group's, which is below maxSize)"
+        } else if self.is_fleet() {
+            " (a fleet may use maxSize up on small nodes; raise it, and set fleet.maxCpu)"
+        } else {
+            ""
+        }
+    }
+
     /// How many more nodes may be asked for now.
     pub fn room(&self) -> u32 {
         if self.no_growth.is_some() {

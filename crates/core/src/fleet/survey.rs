@@ -130,7 +130,10 @@ impl Survey<'_> {
             cluster: self.cluster,
             settings: &settings.scale_up,
         };
-        let shapes = if cloud.launch.is_ok() { sources.shapes(cloud) } else { Vec::new() };
+        let mut shapes = if cloud.launch.is_ok() { sources.shapes(cloud) } else { Vec::new() };
+        if spec.fleet.is_some() {
+            assorting::drop_labels_of_other_types(&mut shapes);
+        }
         let is_delivering = !memory.failing && !cloud.is_suspended("Launch");
         let missing = cloud.missing_units().div_ceil(cloud.unit());
         let mut group = Group {

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value as Json, json};
 
 use super::{Imported, UNBOUNDED, cron, node_class, set};
+use crate::cluster::ZONE_LABEL;
 use crate::document::Node;
 use crate::names::slug;
 use crate::offering::labels::{self, ARCHITECTURE, CAPACITY_TYPE};
@@ -22,6 +23,8 @@ const ONLY_EMPTY: f64 = 0.0001;
 pub(super) struct Shared {
     startup_taints: BTreeSet<String>,
     has_weights: bool,
+    /// Where the last of them begins.
+    line: usize,
 }
 
 struct Pool<'a> {
@@ -43,6 +46,7 @@ pub(super) fn convert(object: &Node, objects: &[&Node], shared: &mut Shared, out
         "scaleDown": {"unneededTime": "0s"},
         "disruption": {"consolidate": true, "replaceOutdated": true, "maxNodeAge": DEFAULT_EXPIRY},
     });
+    shared.line = object.line;
     let mut pool = Pool { name, spec, out };
     for (key, node) in pool.fields(object.get("spec"), "spec") {
         match key {
@@ -80,6 +84,11 @@ pub(super) fn finish(shared: Shared, out: &mut Imported) {
         return;
     }
     let known = out.objects.iter().position(|object| object.key.kind == Kind::Autoscaler);
+    if known.is_none() {
+        let advice = "if the cluster has an Autoscaler, add its settings to this one, which would replace it";
+        out.notes
+            .push(format!("line {}: weights and startupTaints need an Autoscaler; {advice}", shared.line));
+    }
     let mut spec = known.map_or_else(|| json!({}), |at| out.objects.remove(at).json);
     let listed = |list: &Json| list.as_array().cloned().unwrap_or_default();
     if !shared.startup_taints.is_empty() {
@@ -93,6 +102,15 @@ pub(super) fn finish(shared: Shared, out: &mut Imported) {
         set(&mut spec, "scaleUp.expanders", expanders);
     }
     out.add(Kind::Autoscaler, AUTOSCALER_NAME, &spec);
+}
+
+/// EKS Auto Mode has Karpenter's labels under another prefix.
+fn usual_name(key: &str) -> String {
+    match key.strip_prefix("eks.amazonaws.com/instance-") {
+        Some(rest) => format!("{}{rest}", labels::INSTANCE_PREFIX),
+        None if key == "failure-domain.beta.kubernetes.io/zone" => ZONE_LABEL.to_owned(),
+        None => key.to_owned(),
+    }
 }
 
 /// Whatever is not a single value is left for the reader of specs to refuse.
@@ -207,6 +225,7 @@ impl Pool<'_> {
     }
 
     fn require(&mut self, node: &Node, key: &str, operator: &str, values: Vec<Json>) {
+        let key = &*usual_name(key);
         if key == CAPACITY_TYPE {
             return self.markets(node, operator, &values);
         }

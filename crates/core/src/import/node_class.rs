@@ -60,7 +60,8 @@ pub(super) fn describe(pool: &Node, objects: &[&Node], spec: &mut Json, out: &mu
         if taints.is_empty() { String::new() } else { format!(" and the taints {}", list(&taints, 20)) };
     let advice = if class.is_some() { "" } else { "; add it to the input to have its settings listed" };
     out.notes.push(format!(
-        "line {}: make the Auto Scaling group {} with its subnets, a minimum of 0 and no weights. In place of the \
+        "line {}: make the Auto Scaling group {} with its subnets, a minimum of 0, a maximum that it will not reach, scale-in \
+         protection, AZRebalance suspended and no weights. In place of the \
          EC2NodeClass {}, its launch template must give the image, the instance profile, the security groups, one \
          instance type, and user data that joins the cluster with the labels {}{taints}{advice}",
         pool.line,

@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::{Arc, OnceLock};
 
 use super::Mould;
-use super::labels::{CAPACITY_TYPE, ZONE_ID};
+use super::labels::{CAPACITY_TYPE, HYPERVISOR, ZONE_ID};
 use crate::cloud::{Catalogue, Market, Model};
 use crate::cluster::{NodeRequirement, OS_LABEL, Resources, ZONE_LABEL};
 use crate::fleet::Shape;
-use crate::price::{Price, PriceList, Tariff};
+use crate::price::{self, Price, PriceList, Tariff};
 use crate::spec::{FleetRequirement, FleetSpec, Pricing};
 
 /// One instance type as a node.
@@ -29,8 +29,8 @@ pub struct Offering {
     pub(super) zone: Arc<str>,
     pub(super) market: Market,
     pub(super) price: Price,
-    /// Its price is modelled, while others in its market are known.
-    pub(super) is_unpriced: bool,
+    /// If its price is modelled while others in its market are not, the widest source of those.
+    pub(super) priced_rivals: Option<price::Basis>,
     mould: Arc<Mould>,
     /// Few offerings are ever planned on, and a shape takes some kilobytes.
     shape: OnceLock<Box<Shape>>,
@@ -57,10 +57,18 @@ impl Offering {
         self.shape.get_or_init(|| Box::new(self.mould.shape(&self.size, &self.zone, self.market)))
     }
 
-    /// Machines with accelerators are scarce, and bare metal is slow to boot.
+    /// Machines with accelerators are scarce, bare metal is slow to boot, and not every image boots on Xen.
     pub(crate) fn is_special(&self) -> bool {
+        let Model { machine, labels, .. } = &*self.size.model;
+        !machine.accelerators.is_empty()
+            || machine.name.contains(".metal")
+            || labels.get(HYPERVISOR).is_some_and(|name| name == "xen")
+    }
+
+    /// Its node offers that as one GPU.
+    pub(super) fn has_part_of_a_gpu(&self) -> bool {
         let machine = &self.size.model.machine;
-        !machine.accelerators.is_empty() || machine.name.contains(".metal")
+        machine.name.starts_with('g') && machine.name.contains("f.") && !machine.accelerators.is_empty()
     }
 }
 
@@ -71,6 +79,8 @@ pub(crate) struct Basis {
     pub catalogue: Arc<Catalogue>,
     /// Those of the catalogue that the group still has.
     pub zones: BTreeSet<String>,
+    /// Of the template's types.
+    pub architectures: BTreeSet<String>,
     pub mould: Arc<Mould>,
     /// Of the launch template and what the NodeGroup declares.
     pub fingerprint: String,
@@ -91,17 +101,13 @@ pub struct Assortment {
 }
 
 impl Assortment {
-    /// `size_of` gives `None` for a type that cannot be used.
-    pub(crate) fn new(
-        basis: Basis,
-        size_of: impl Fn(&Arc<Model>) -> Option<Size>,
-        tariff: Tariff<'_>,
-    ) -> Assortment {
+    pub(crate) fn new(basis: Basis, size_of: impl Fn(&Arc<Model>) -> Size, tariff: Tariff<'_>) -> Assortment {
         let requirements: Vec<_> = basis.spec.requirements.iter().map(FleetRequirement::for_nodes).collect();
         let (zones, markets) = (basis.allowed_zones(&requirements), basis.spec.allowed_markets());
         let (mut sizes, mut offerings) = (Vec::new(), Vec::new());
         let allowed = basis.catalogue.models.iter().filter(|model| basis.allows(model, &requirements));
-        for size in allowed.filter_map(size_of).map(Arc::new) {
+        let usable = allowed.filter(|model| basis.architectures.contains(&model.machine.architecture));
+        for size in usable.map(size_of).map(Arc::new) {
             let Model { machine, zones: sold_in, markets: sold_as, .. } = &*size.model;
             for zone in zones.iter().filter(|zone| sold_in.iter().any(|own| *own == ***zone)) {
                 for &market in markets.iter().filter(|market| sold_as.contains(market)) {
@@ -111,7 +117,7 @@ impl Assortment {
                         zone: zone.clone(),
                         market,
                         price: tariff.of_machine(&machine.name, zone, market, Some(&size.capacity)),
-                        is_unpriced: false,
+                        priced_rivals: None,
                         mould: basis.mould.clone(),
                         shape: OnceLock::new(),
                     });
@@ -151,16 +157,32 @@ impl Assortment {
         of_type.find(|offering| offering.market == market && offering.zone() == zone)
     }
 
+    /// The key of the first requirement that, with those before it, leaves no type or no zone.
+    pub(crate) fn unmet_requirement(&self) -> Option<&str> {
+        let (basis, given) = (&self.basis, &self.basis.spec.requirements);
+        let requirements: Vec<_> = given.iter().map(FleetRequirement::for_nodes).collect();
+        let leaves_nothing = |last: &usize| {
+            let so_far = &requirements[..=*last];
+            let is_usable = |model: &&Arc<Model>| basis.architectures.contains(&model.machine.architecture);
+            basis.allowed_zones(so_far).is_empty()
+                || !basis.catalogue.models.iter().filter(is_usable).any(|model| basis.allows(model, so_far))
+        };
+        (0..given.len()).find(leaves_nothing).map(|at| given[at].key.as_str())
+    }
+
     pub(crate) fn subnet_in(&self, zone: &str) -> Option<&str> {
         Some(&self.basis.catalogue.subnets.get(zone)?.id)
     }
 }
 
 fn note_unpriced(offerings: &mut [Offering]) {
-    let priced = offerings.iter().filter(|offering| !offering.price.is_modelled());
-    let priced_markets: BTreeSet<Market> = priced.map(|offering| offering.market).collect();
-    for offering in offerings {
-        offering.is_unpriced = offering.price.is_modelled() && priced_markets.contains(&offering.market);
+    let mut sources: BTreeMap<Market, price::Basis> = BTreeMap::new();
+    for offering in offerings.iter().filter(|offering| !offering.price.is_modelled()) {
+        let source = sources.entry(offering.market).or_default();
+        *source = offering.price.basis.max(*source);
+    }
+    for offering in offerings.iter_mut().filter(|offering| offering.price.is_modelled()) {
+        offering.priced_rivals = sources.get(&offering.market).copied();
     }
 }
 

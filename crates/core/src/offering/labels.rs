@@ -30,6 +30,9 @@ pub const ACCELERATOR_NAME: &str = "karpenter.k8s.aws/instance-accelerator-name"
 pub const ACCELERATOR_MANUFACTURER: &str = "karpenter.k8s.aws/instance-accelerator-manufacturer";
 pub const ACCELERATOR_COUNT: &str = "karpenter.k8s.aws/instance-accelerator-count";
 
+/// Of Karpenter's labels that follow from the type.
+pub(crate) const INSTANCE_PREFIX: &str = "karpenter.k8s.aws/instance-";
+
 const OLD_INSTANCE_TYPE: &str = "beta.kubernetes.io/instance-type";
 const OLD_ARCHITECTURE: &str = "beta.kubernetes.io/arch";
 const EKS_CAPACITY_TYPE: &str = "eks.amazonaws.com/capacityType";

@@ -8,6 +8,7 @@ use crate::capacity::Offer;
 use crate::cloud::{Market, Selection};
 use crate::cluster::Pod;
 use crate::fleet::Group;
+use crate::price::Basis;
 use crate::time::Timestamp;
 
 /// A Spot launch names up to this many types, among which AWS takes a pool that is both deep and cheap.
@@ -17,6 +18,8 @@ const USUAL_PREMIUM: f64 = 1.5;
 /// or this many times, for as long as there are fewer than `FEWEST_TYPES`.
 const HIGHEST_PREMIUM: f64 = 2.0;
 const FEWEST_TYPES: usize = 5;
+/// Where the only known prices are the user's, which may be of a few types, a modelled one counts this many times.
+const UNPRICED_FACTOR: f64 = 4.0;
 
 struct Candidate<'a> {
     offering: &'a Offering,
@@ -79,10 +82,13 @@ impl Group {
     }
 
     fn candidate<'a>(&self, offering: &'a Offering, now: Timestamp) -> Candidate<'a> {
+        let doubt = if offering.priced_rivals == Some(Basis::Given) { UNPRICED_FACTOR } else { 1.0 };
         Candidate {
             offering,
-            price: offering.price.per_hour * self.risk_of(offering),
-            is_last_resort: offering.is_unpriced || self.was_just_interrupted(offering, now),
+            price: offering.price.per_hour * self.risk_of(offering) * doubt,
+            is_last_resort: offering.priced_rivals == Some(Basis::Listed)
+                || offering.has_part_of_a_gpu()
+                || self.was_just_interrupted(offering, now),
         }
     }
 
@@ -124,6 +130,7 @@ impl Group {
             if is_as_large(other, planned)
                 && other.size_index != planned.size_index
                 && distinctions.are_alike(planned, other)
+                && (other.priced_rivals.is_none() || planned.priced_rivals.is_some())
                 && !self.candidate(other, now).is_last_resort
                 && self.shortage_of(other, now).is_none()
             {

@@ -48,7 +48,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// What a fleet's headroom is counted in: the cheapest node that is as large as its template's, or else
+    /// What a fleet's headroom and minimum are counted in: the cheapest node that is as large as its template's, or else
     /// the largest.
     pub fn unit_of(&mut self, index: usize) -> Option<Offer<'a>> {
         self.stock_up();
@@ -60,7 +60,10 @@ impl<'a> Planner<'a> {
                 && capacity.memory >= wanted.memory
                 && capacity.extended == wanted.extended
         };
-        let cheapest = own.clone().filter(is_as_large).min_by_key(|offer| offer.is_last_resort);
+        let cheapest = own
+            .clone()
+            .filter(is_as_large)
+            .min_by_key(|offer| (offer.offering.is_some_and(Offering::is_special), offer.is_last_resort));
         cheapest.or_else(|| own.max_by_key(|offer| offer.shape.slot.free.weight())).copied()
     }
 

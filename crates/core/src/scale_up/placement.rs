@@ -219,8 +219,13 @@ impl<'a> Planner<'a> {
     pub fn reach_minimums(&mut self) {
         for (index, group) in self.fleet.groups.iter().enumerate() {
             for _ in group.size()..group.spec.min_size {
-                self.stock_up();
-                let Some(offer) = self.emptiest(|_, offer| offer.group == index) else { break };
+                let size =
+                    if group.is_fleet() { self.unit_of(index).map(|unit| unit.footprint()) } else { None };
+                let is_usual = |offer: &Offer<'_>| size.is_none_or(|size| offer.footprint() == size);
+                let usual = self.emptiest(|_, offer| offer.group == index && is_usual(offer));
+                let Some(offer) = usual.or_else(|| self.emptiest(|_, offer| offer.group == index)) else {
+                    break;
+                };
                 let slot = self.buy(offer, Cause::MinSize);
                 self.board.add(slot);
             }

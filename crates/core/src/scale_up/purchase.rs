@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::classes::Class;
-use super::pack::{Bin, BinKind, Item, pack};
+use super::pack::{Bin, BinKind, Item, pack, pack_within_limits};
 use super::placement::Planner;
 use super::{Cause, Quota, offers, preference};
 use crate::capacity::Offer;
@@ -106,7 +106,14 @@ impl<'a> Planner<'a> {
             }
         };
         let mut shares: Vec<Vec<(usize, u32)>> = vec![Vec::new(); classes.len()];
-        for bin in pack(&items, &kinds, quota, &self.fleet.settings.scale_up.expanders) {
+        let expanders = &self.fleet.settings.scale_up.expanders;
+        let packed = if matches!(bins, Bins::New) && self.offers.iter().any(|offer| offer.offering.is_some())
+        {
+            pack_within_limits(&items, &kinds, quota, expanders)
+        } else {
+            pack(&items, &kinds, quota, expanders)
+        };
+        for bin in packed {
             for slot in (0..bin.copies).map_while(|_| house(self, &bin, &items, &dimensions)) {
                 bin.items.iter().for_each(|&(item, count)| shares[item].push((slot, count)));
             }

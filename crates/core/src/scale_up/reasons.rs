@@ -128,7 +128,7 @@ impl Planner<'_> {
         {
             "it grows by its headroom formula alone".into()
         } else {
-            "it is at its maximum size".into()
+            format!("it is at its maximum size{}", group.remark_on_maximum())
         };
         Obstacle { distance: if fitting.is_empty() { Distance::Unknown } else { Distance::FitsShape }, text }
     }

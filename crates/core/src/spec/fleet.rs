@@ -12,7 +12,7 @@ const MAX_VALUES: usize = 1000;
 record! {
     #[non_exhaustive]
     pub struct FleetSpec {
-        /// All must hold for an instance type, zone and market. With none, any type that can boot the image is allowed.
+        /// All must hold for an instance type, zone and market. With none, any type of the image's architecture is allowed.
         requirements: Vec<FleetRequirement>,
         /// Where to buy. With none it is `on-demand`, or what a requirement on `karpenter.sh/capacity-type` allows.
         markets: Vec<FleetMarket>,

@@ -119,6 +119,8 @@ fn the_notes_say_what_the_launch_template_must_provide_and_repeat_no_user_data()
         "cni.example/not-ready=:NoExecute",
         "IamInstanceProfile: nodes",
         "al2023@latest",
+        "AZRebalance",
+        "would replace it",
         "UserData",
     ] {
         assert!(notes.contains(text), "{text} in {notes}");
@@ -204,4 +206,15 @@ fn escalators_types_and_lifecycle_become_a_fleet_only_where_it_would_launch_one(
         json!({"markets": ["spot"], "requirements": [types]})
     );
     assert!(fleet(choices).is_null() && fleet("launch_template_id: lt-1").is_null());
+}
+
+#[test]
+fn auto_modes_labels_and_the_old_zone_label_are_carried_under_their_usual_names() {
+    for (written, usual) in [
+        ("eks.amazonaws.com/instance-family", "karpenter.k8s.aws/instance-family"),
+        ("failure-domain.beta.kubernetes.io/zone", "topology.kubernetes.io/zone"),
+    ] {
+        let out = pool_with("karpenter.k8s.aws/instance-category", written);
+        assert_eq!(spec_of(&out, Kind::NodeGroup)["fleet"]["requirements"][0]["key"], usual);
+    }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use slipway_core::autoscale::Effect;
 use slipway_core::cloud::Market;
 use slipway_core::cluster::{Claim, Controller, Needs, Pod, Spread, Volume, ZONE_LABEL};
+use slipway_core::decision::Action;
 use slipway_core::node_change::NodeChange;
 use slipway_core::offering::labels::{CAPACITY_TYPE, CATEGORY, FAMILY, INSTANCE_TYPE, ZONE_ID};
 
@@ -49,7 +50,7 @@ fn every_operator_narrows_the_types() {
         ("karpenter.k8s.aws/instance-category", "In", "r, x", "1 on-demand r5.large"),
         ("karpenter.k8s.aws/instance-family", "NotIn", "c5, m5", "1 on-demand m5d.large"),
         ("karpenter.k8s.aws/instance-cpu", "Gt", "'4'", "1 on-demand c5.2xlarge"),
-        ("karpenter.k8s.aws/instance-generation", "Lt", "'5'", "1 on-demand x1.large"),
+        ("karpenter.k8s.aws/instance-generation", "Lt", "'4'", "1 on-demand x1.large"),
         ("karpenter.k8s.aws/instance-local-nvme", "Exists", "", ""),
         ("karpenter.k8s.aws/instance-size", "DoesNotExist", "", ""),
         ("kubernetes.io/arch", "In", "arm64", ""),
@@ -69,7 +70,14 @@ fn requirements_that_allow_nothing_are_reported() {
     shop.rig.world.pods("web", 1, needs(1000, 512), None);
     shop.run();
     let alerts = shop.rig.alerts();
-    assert!(alerts.contains("fleet.requirements allow no amd64 type that is sold in a, b, c"), "{alerts}");
+    assert!(
+        alerts.contains("no amd64 type that is sold in a, b, c; see the one on kubernetes.io/arch"),
+        "{alerts}"
+    );
+
+    let mut shop = Shop::new("maxMemory: 64", "", "");
+    shop.run();
+    assert!(shop.rig.alerts().contains("fleet.maxMemory is less than any of its types has"));
 }
 
 #[test]
@@ -237,4 +245,96 @@ fn a_spot_node_is_not_swapped_for_the_one_cheapest_pool() {
         replacement(BOTH_MARKETS, &[("r5.4xlarge", Market::Spot)], &needs(1000, 512)),
         "1 spot c5.large"
     );
+}
+
+#[test]
+fn old_types_and_parts_of_a_gpu_are_taken_only_where_nothing_else_would_do() {
+    assert_eq!(order_for("", 1, selecting(FAMILY, "m4")), "1 on-demand m4.large");
+    assert_eq!(order_for("", 1, selecting(FAMILY, "g6f")), "1 on-demand g6f.large");
+    assert_eq!(order_for("", 1, selecting(CATEGORY, "g")), "1 on-demand g5.large");
+}
+
+#[test]
+fn where_few_nodes_are_allowed_they_are_large_enough_for_all_pods() {
+    let dear_in_bulk = "pricing: {onDemand: {c5.xlarge: 0.17, c5.2xlarge: 0.35, c5.4xlarge: 0.7}}";
+    for (group, limits, expected) in [
+        ("", "", "8 on-demand c5.large"),
+        ("maxSize: 1", "", "1 on-demand c5.4xlarge"),
+        ("", "maxNodes: 1", "1 on-demand c5.4xlarge"),
+        ("maxSize: 8", "", "8 on-demand c5.large"),
+    ] {
+        let mut shop = Shop::new("", group, &format!("{dear_in_bulk}, limits: {{{limits}}}"));
+        shop.rig.world.pods("web", 8, needs(1900, 64), None);
+        assert_eq!(shop.order(), expected, "{group}{limits}");
+    }
+}
+
+#[test]
+fn a_given_price_is_preferred_to_modelled_ones_and_does_not_capture_the_fleet() {
+    let order = |prices: &str| {
+        let mut shop = Shop::new("", "", &format!("pricing: {{onDemand: {{{prices}}}}}"));
+        shop.lists_prices = false;
+        shop.rig.world.pods("web", 1, needs(100, 64), None);
+        shop.order()
+    };
+    assert_eq!(order("r5.large: 0.13"), "1 on-demand r5.large");
+    assert_eq!(order("r5.4xlarge: 1.04"), "1 on-demand c5.large");
+}
+
+#[test]
+fn a_minimum_is_made_of_nodes_as_large_as_the_templates_in_every_zone() {
+    assert_eq!(Shop::new("", "minSize: 3", "").order(), "3 on-demand m5.large");
+    assert_eq!(zones_of(&mut Shop::new("", "minSize: 3", "")), ["a", "b", "c"]);
+}
+
+#[test]
+fn the_maximum_that_holds_a_pod_back_is_named() {
+    for (of_aws, cause) in [(1, "the Auto Scaling group's, which is below maxSize"), (9, "set fleet.maxCpu")]
+    {
+        let mut shop = Shop::new("", &format!("maxSize: {}", if of_aws == 1 { 9 } else { 1 }), "");
+        shop.rig.world.cloud("main").max = of_aws;
+        shop.add_node("c5.large", Market::OnDemand);
+        shop.rig.world.pods("web", 1, needs(3000, 64), None);
+        shop.run();
+        assert!(shop.rig.explain_pod("web").contains(cause) && shop.rig.notes().contains(cause));
+    }
+}
+
+#[test]
+fn a_template_that_asks_for_spot_is_noted() {
+    let mut shop = Shop::new("", "", "");
+    shop.rig.world.launch_of("main").market = Some(Market::Spot);
+    shop.run();
+    assert!(shop.rig.notes().contains("has a launch template that asks for Spot"));
+}
+
+#[test]
+fn the_templates_shape_takes_no_labels_from_a_node_of_another_type() {
+    let mut shop = Shop::new("", "", "");
+    shop.add_node("r5.xlarge", Market::OnDemand);
+    for _ in 0..10 {
+        shop.run_after(60);
+    }
+    let fleet = shop.rig.step().plans.fleet;
+    assert!(fleet.groups[0].shapes[0].learned);
+    assert_eq!(fleet.groups[0].shapes[0].slot.node.label(FAMILY), None);
+}
+
+#[test]
+fn a_new_leader_goes_on_replacing_a_type_that_is_no_longer_allowed() {
+    let mut shop = Shop::new("", "", "disruption: {replaceOutdated: true}");
+    let node = shop.add_node("r5.xlarge", Market::OnDemand);
+    shop.rig.world.pods("web", 1, needs(1000, 512), Some(&node));
+    shop.run_after(3600);
+    let narrowed = format!("fleet: {{requirements: [{{key: {FAMILY}, operator: In, values: [c5]}}]}}");
+    shop.rig.world.group("main", 4, 16, &narrowed);
+    let launch = (0..60).find_map(|_| launches(shop.run_after(60)).pop()).unwrap();
+    shop.reply(&launch, 1, "");
+    shop.run_after(1);
+
+    shop.restart();
+    let effects: Vec<_> = (0..60).flat_map(|_| shop.run_after(1)).collect();
+    let is_called_off =
+        |effect: &Effect| matches!(effect, Effect::Record(it) if it.action == Action::MoveCalledOff);
+    assert!(!effects.iter().any(is_called_off) && launches(effects).is_empty());
 }

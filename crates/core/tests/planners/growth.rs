@@ -40,8 +40,9 @@ fn three_families() -> World {
 }
 
 #[test]
-fn a_burst_costs_within_two_percent_of_the_linear_programming_bound() {
+fn without_spare_nodes_a_burst_costs_within_two_percent_of_the_linear_programming_bound() {
     let mut world = three_families();
+    world.put(Kind::Autoscaler, "default", "scaleUp: {nominate: false}");
 
     BURST
         .into_iter()

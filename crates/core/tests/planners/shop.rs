@@ -14,8 +14,11 @@ use slipway_core::offering::labels;
 use crate::rig::Rig;
 
 const ZONES: [&str; 3] = ["a", "b", "c"];
-/// Each family with its GiB and its price for a vCPU. Only m6g is for arm64, and only g5 has a GPU.
-const FAMILIES: [(&str, i64, f64); 7] = [
+/// Each family with its GiB and its price for a vCPU. Only m6g is for arm64, g5 has a GPU and g6f a part
+/// of one, and m4 runs on Xen.
+const FAMILIES: [(&str, i64, f64); 9] = [
+    ("m4", 4, 0.02),
+    ("g6f", 4, 0.1),
     ("c5", 2, 0.04),
     ("m5", 4, 0.05),
     ("m5d", 4, 0.06),
@@ -40,7 +43,7 @@ fn machines() -> Vec<(InstanceType, f64)> {
                 weight: 1,
                 ..InstanceType::default()
             };
-            machine.accelerators.extend((family == "g5").then(|| ("nvidia.com/gpu".to_owned(), 1)));
+            machine.accelerators.extend(family.starts_with('g').then(|| ("nvidia.com/gpu".to_owned(), 1)));
             machines.push((machine, price * vcpus as f64));
         }
     }
@@ -54,8 +57,9 @@ fn catalogue() -> Catalogue {
         let zones = zones.map(str::to_owned).collect();
         let mut markets = vec![Market::OnDemand, Market::Spot];
         markets.retain(|market| *market == Market::OnDemand || !machine.name.starts_with("x1"));
-        let labels = Arc::new(labels::of_type(&machine));
-        Model::new(machine, labels, zones, markets)
+        let mut labels = labels::of_type(&machine);
+        labels.extend(machine.name.starts_with("m4").then(|| (labels::HYPERVISOR.into(), "xen".into())));
+        Model::new(machine, Arc::new(labels), zones, markets)
     };
     let subnet =
         |zone: &str| (zone.to_owned(), Subnet::new(format!("subnet-{zone}"), Some(format!("id-{zone}"))));
@@ -83,6 +87,7 @@ pub struct Shop {
     pub saved: String,
     /// How many times it has asked for the catalogue.
     pub readings: u32,
+    pub lists_prices: bool,
 }
 
 impl Shop {
@@ -100,7 +105,7 @@ impl Shop {
             machines().into_iter().map(|(machine, _)| machine).filter(|it| it.name == "m5.large").collect();
         (launch.market, launch.blueprint) = (Some(Market::OnDemand), Some(blueprint));
         rig.poll();
-        Shop { rig, instances: Vec::new(), saved: String::new(), readings: 0 }
+        Shop { rig, instances: Vec::new(), saved: String::new(), readings: 0, lists_prices: true }
     }
 
     /// Steps until every inquiry has been answered, and returns the other effects.
@@ -133,6 +138,7 @@ impl Shop {
 
     fn answer(&mut self, inquiry: Inquiry) -> Reply {
         match inquiry {
+            Inquiry::Prices { market, .. } if !self.lists_prices => Reply::Prices(market, Ok(Vec::new())),
             Inquiry::Prices { market, .. } => Reply::Prices(market, Ok(quotes(market))),
             Inquiry::Catalogue(query) => {
                 self.readings += 1;

@@ -2,7 +2,10 @@
 
 mod dominance;
 mod guided;
+mod scarcity;
 mod values;
+
+pub use scarcity::pack_within_limits;
 
 use super::quota::Quota;
 use crate::spec::Expander;
