@@ -133,7 +133,7 @@ impl Aws {
         self.custom_group(name, |group| group.launch_template(self.launch_template(name, instance_type)));
     }
 
-    /// Such as a fleet needs: with a subnet, and a tag for its instances.
+    /// Such as a fleet needs: with a subnet, scale-in protection, and a tag for its instances.
     pub fn create_group_in_subnet(&self, name: &str, instance_type: &str) {
         let subnets = block_on(self.ec2.describe_subnets().send()).unwrap();
         let subnet =
@@ -141,6 +141,7 @@ impl Aws {
         self.custom_group(name, |group| {
             group
                 .launch_template(self.launch_template(name, instance_type))
+                .new_instances_protected_from_scale_in(true)
                 .set_vpc_zone_identifier(subnet.subnet_id.clone())
                 .tags(Tag::builder().key("team").value(name).propagate_at_launch(true).build())
                 .tags(Tag::builder().key("private").value(name).propagate_at_launch(false).build())

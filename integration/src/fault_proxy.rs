@@ -214,6 +214,13 @@ async fn relay(
         tokio::time::sleep(delay).await;
     }
     match &fault {
+        Some(Fault::Throttle) if action == "CreateFleet" => {
+            let error = "<Error><Code>RequestLimitExceeded</Code><Message>injected</Message></Error>";
+            return (
+                StatusCode::SERVICE_UNAVAILABLE,
+                format!("<Response><Errors>{error}</Errors></Response>"),
+            );
+        }
         Some(Fault::Throttle) => return error(StatusCode::BAD_REQUEST, "Throttling"),
         Some(Fault::Hang) => return std::future::pending().await,
         Some(Fault::Answer(xml)) => return (StatusCode::OK, xml.clone()),

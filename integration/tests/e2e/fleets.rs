@@ -90,7 +90,7 @@ fn each_pod_gets_its_own_type_from_the_groups_template_and_the_instance_joins_th
 fn a_lost_reply_and_a_leader_that_dies_before_it_attaches_double_and_leak_nothing() {
     let sandbox = with_fleet("on-demand");
     let (kubernetes, aws) = (&sandbox.kubernetes, sandbox.aws());
-    aws.proxy.fail_next("CreateFleet", &[Fault::Throttle, Fault::LoseReply]);
+    aws.proxy.fail_next("CreateFleet", &[Fault::LoseReply, Fault::Throttle]);
     aws.proxy.faults.lock().always.insert("AttachInstances".into(), Fault::Hang);
     let agent = sandbox.agent("autoscaler", "");
     kubernetes.create(deployment("default", "web", 1, "1500m", json!({})));

@@ -104,8 +104,6 @@ record! {
         batch_window: Duration = "25ms",
         /// A large plan for pods of many sizes is asked for in waves, each this share of the nodes still needed. `100` asks for all at once.
         wave_percent: u32 = "100" => between(10, 100),
-        /// Have kube-scheduler follow the plan for new nodes, by setting `status.nominatedNodeName` on waiting pods.
-        nominate: bool = "true",
         /// Pods younger than this cause no scale-up.
         new_pod_delay: Duration = "0s",
         /// How long a requested node may take to become ready.
@@ -118,6 +116,8 @@ record! {
         startup_taints: Vec<String> => names::label_key,
         /// Keys of taints that say something of one node and nothing of the next.
         status_taints: Vec<String> => names::label_key,
+        /// Have kube-scheduler follow the plan for new nodes, by setting `status.nominatedNodeName` on waiting pods.
+        nominate: bool = "true",
     }
 }
 
