@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Condition, Name, Needs};
+use super::{Condition, Name, Needs, Resources};
 use crate::annotations::{DAEMON_POD, MIRROR_POD};
 use crate::schema::Labels;
 use crate::time::Timestamp;
@@ -95,6 +95,14 @@ impl fmt::Display for OwnerRef {
 }
 
 impl Pod {
+    pub(crate) fn total_requests(pods: &[Arc<Pod>]) -> Resources {
+        let mut requests = Resources::default();
+        for pod in pods {
+            requests.add(&pod.needs.requests);
+        }
+        requests
+    }
+
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.annotations.get(key).map(String::as_str)
     }

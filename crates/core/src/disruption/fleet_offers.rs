@@ -9,14 +9,12 @@ use super::scene::{Scene, Site};
 use crate::capacity::Offer;
 use crate::cluster::{Pod, Resources};
 use crate::fit::admits;
-use crate::offering::Offering;
+use crate::offering::{Offering, ZONE_PREMIUM};
 use crate::scale_up::bound::{Amounts, Bound};
 use crate::scale_up::offers::footprint;
 
 /// So many nodes of one neighbourhood are each given an offer of their own size.
 const MAX_FITTED: usize = 12;
-/// An offer in an emptier zone is taken in place of one that is this much cheaper.
-const ZONE_PREMIUM: f64 = 1.02;
 
 /// Of every fleet: for each size of node the best for these nodes' pods together, and for each of the nodes
 /// the cheapest that holds its own.
@@ -76,14 +74,6 @@ fn keeps_its_zone(pod: &Pod) -> bool {
     minds_its_zone(pod) || !pod.claims.is_empty()
 }
 
-fn requests_of<'p>(pods: impl IntoIterator<Item = &'p Arc<Pod>>) -> Resources {
-    let mut requests = Resources::default();
-    for pod in pods {
-        requests.add(&pod.needs.requests);
-    }
-    requests
-}
-
 /// In the node's own zone, unless another is cheaper and nothing holds its pods there.
 fn cheapest_for<'a>(
     scene: &Scene<'a>,
@@ -91,7 +81,7 @@ fn cheapest_for<'a>(
     site: &Site<'a>,
     pods: &[Arc<Pod>],
 ) -> Option<Offer<'a>> {
-    let (requests, zone) = (requests_of(pods), &site.member.instance.zone);
+    let (requests, zone) = (Pod::total_requests(pods), &site.member.instance.zone);
     let stays_in_zone = |offer: &Offer<'_>| {
         !scene.inputs.fleet.groups[offer.group].cloud.is_suspended("AZRebalance")
             || pods.iter().any(|pod| keeps_its_zone(pod))
@@ -129,7 +119,7 @@ fn best_of_each_size<'a>(
     };
     let useful: Vec<&Offer<'a>> = offers.iter().filter(is_of_use).collect();
     let bound = Bound::new(useful.iter().map(|offer| (amounts(&offer.shape.slot.free), offer.price)));
-    let demand = amounts(&requests_of(pods));
+    let demand = amounts(&Pod::total_requests(pods));
     let mut zone_sizes = BTreeMap::new();
 
     let mut best: BTreeMap<(u32, &str), (f64, usize, Offer<'a>)> = BTreeMap::new();

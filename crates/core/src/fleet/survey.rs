@@ -131,7 +131,7 @@ impl Survey<'_> {
             settings: &settings.scale_up,
         };
         let mut shapes = if cloud.launch.is_ok() { sources.shapes(cloud) } else { Vec::new() };
-        if spec.fleet.is_some() {
+        if is_fleet {
             assorting::drop_labels_of_other_types(&mut shapes);
         }
         let is_delivering = !memory.failing && !cloud.is_suspended("Launch");

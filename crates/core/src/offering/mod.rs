@@ -29,6 +29,9 @@ use crate::fleet::{Group, Member, Shape};
 use crate::price::labelled_market;
 use crate::time::Timestamp;
 
+/// A fleet's node goes to an emptier zone if it costs at most this many times as much there.
+pub(crate) const ZONE_PREMIUM: f64 = 1.02;
+
 /// What is known of a fleet's offerings. It is never saved, and so is equal to any other.
 #[derive(Clone, Default)]
 #[non_exhaustive]

@@ -100,10 +100,7 @@ impl<'a> Planner<'a> {
             Match::TypeAndZone => of_group.find(|(_, new)| new.zone == party.zone && has_type(new)),
             Match::Type => of_group.find(|(_, new)| has_type(new)),
             Match::Room => {
-                let mut requests = Resources::default();
-                for pod in &party.pods {
-                    requests.add(&pod.needs.requests);
-                }
+                let requests = Pod::total_requests(&party.pods);
                 let room = |slot: usize| &self.board.slots()[slot];
                 let roomy = of_group.filter(|(slot, _)| room(**slot).shortage(&requests).is_none());
                 roomy.min_by_key(|(slot, new)| (new.zone != party.zone, room(**slot).free.weight()))

@@ -9,10 +9,9 @@ use super::{Cause, Quota, offers, preference};
 use crate::capacity::Offer;
 use crate::cluster::ZONE_LABEL;
 use crate::fit::Probe;
+use crate::offering::ZONE_PREMIUM;
 
-/// A fleet's node goes to an emptier zone if it costs at most this many times as much there,
-const ZONE_PREMIUM: f64 = 1.02;
-/// or this many, while AWS would end nodes to even the zones out.
+/// In place of [`ZONE_PREMIUM`], while AWS would end nodes to even the zones out.
 const ZONE_PREMIUM_IF_BALANCED: f64 = 1.5;
 
 /// What pods are packed into.
