@@ -13,19 +13,32 @@ const HURRY_AT: usize = 12_000_000;
 const WORK_LIMIT: usize = 4 * HURRY_AT;
 /// A filling is repeated while it stays this close to what it was worth at first.
 const TOLERANCE: f64 = 0.998;
-/// How much an uneven use of CPU and memory counts against an item, in each pass.
-const SKEWS: [f64; 3] = [2.0, 3.0, 1.5];
+/// One for each pass.
+const STYLES: [Style; 3] = [
+    Style { skew: 2.0, small_share: 0.2 },
+    Style { skew: 2.0, small_share: 0.4 },
+    Style { skew: 3.0, small_share: 0.0 },
+];
 /// No further pass follows one that costs at most this many times the bound.
 const NEAR_ENOUGH: f64 = 1.01;
 /// Where the count of pods stands among the dimensions.
 const PODS: usize = 2;
+
+#[derive(Clone, Copy, Default)]
+struct Style {
+    /// How much an uneven use of CPU and memory counts against an item.
+    skew: f64,
+    /// The share of a bin's usual number of items that is first taken from the smallest. Were those all saved
+    /// for the end, the largest bins would run out of pods before they were full.
+    small_share: f64,
+}
 
 #[derive(Clone)]
 struct Pass<'a> {
     items: &'a [Item],
     kinds: &'a [BinKind],
     bound: &'a Bound,
-    skew: f64,
+    style: Style,
     left: Vec<u32>,
     /// The items of which some are left, the dearest first.
     open: Vec<usize>,
@@ -56,10 +69,20 @@ pub(super) fn pack(items: &[Item], counts: Vec<u32>, kinds: &[BinKind], quota: Q
     };
     let demand: Vec<i64> = (0..kinds.first()?.space.len()).map(total).collect();
     let near_enough = bound.of(amounts(&demand)) * NEAR_ENOUGH;
-    let start = Pass { items, kinds, bound: &bound, skew: 0.0, left: counts, open, demand, quota, work: 0 };
+    let start = Pass {
+        items,
+        kinds,
+        bound: &bound,
+        style: Style::default(),
+        left: counts,
+        open,
+        demand,
+        quota,
+        work: 0,
+    };
     let (mut best, mut work): (Option<Vec<Bin>>, _) = (None, 0);
-    for skew in SKEWS {
-        let mut pass = Pass { skew, ..start.clone() };
+    for style in STYLES {
+        let mut pass = Pass { style, ..start.clone() };
         let bins = pass.run()?;
         work += pass.work;
         let is_last = cost(&bins, kinds) <= near_enough || work + pass.work > HURRY_AT;
@@ -166,7 +189,7 @@ impl Pass<'_> {
     }
 
     /// Adds, one at a time, the item that brings what is free nearest to nothing. So large items go first,
-    /// and small ones are saved for the gaps.
+    /// and most small ones are saved for the gaps.
     fn fill(&mut self, kind: usize, first: usize) -> Bin {
         let space = &self.kinds[kind].space;
         let scale = amounts(space).map(|amount| 1.0 / amount.max(1.0));
@@ -174,6 +197,7 @@ impl Pass<'_> {
         open.retain(|item| self.items[*item].allowed[kind]);
         let (mut free, mut bin) = (space.clone(), Bin { kind, ..Bin::default() });
         let mut next = Some(first);
+        let mut small_ones = self.small_ones_for(kind);
         while let Some(item) = next {
             let is_used_up = bin.add(item) == self.left[item];
             let Item { size, clashes, .. } = &self.items[item];
@@ -190,14 +214,23 @@ impl Pass<'_> {
                     return false;
                 }
                 let [cpu, memory] = [0, 1].map(|side| (free[side] - size[side]) as f64 * scale[side]);
-                let distance = cpu + memory + self.skew * (cpu - memory).abs();
+                let distance = cpu + memory + self.style.skew * (cpu - memory).abs();
                 if distance < nearest {
                     (nearest, next) = (distance, Some(other));
                 }
                 true
             });
+            if small_ones > 0 {
+                small_ones -= 1;
+                next = open.last().copied();
+            }
         }
         bin
+    }
+
+    fn small_ones_for(&self, kind: usize) -> u32 {
+        let share = self.bound.of(amounts(&self.kinds[kind].space)) / self.bound.of(amounts(&self.demand));
+        (self.style.small_share * share.min(1.0) * self.demand[PODS] as f64) as u32
     }
 
     fn can_repeat(&self, bin: &Bin) -> bool {
@@ -212,5 +245,33 @@ impl Pass<'_> {
                 *demand -= size * i64::from(count);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn small_items_are_shared_out_so_that_large_bins_do_not_run_out_of_pods() {
+        let item = |cpu: i64, count| Item {
+            size: vec![cpu, cpu * 4, 1],
+            count,
+            allowed: vec![true, true],
+            clashes: Vec::new(),
+        };
+        let kind = |cores: i64, price| BinKind {
+            group: 0,
+            space: vec![cores * 1000, cores * 4000, 100],
+            price,
+            priority: 0,
+            footprint: [1, 1],
+        };
+        let (items, kinds) = ([item(4000, 400), item(250, 800)], [kind(100, 100.0), kind(10, 13.0)]);
+        let counts = items.iter().map(|item| item.count).collect();
+
+        let bins = pack(&items, counts, &kinds, Quota::of_groups(vec![9999])).expect("all fit");
+
+        assert!(cost(&bins, &kinds) <= 1800.0 * 1.02, "{}", cost(&bins, &kinds));
     }
 }
