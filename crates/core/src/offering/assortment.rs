@@ -29,6 +29,7 @@ pub struct Offering {
     pub(super) zone: Arc<str>,
     pub(super) market: Market,
     pub(super) price: Price,
+    is_special: bool,
     /// If its price is modelled while others in its market are not, the widest source of those.
     pub(super) priced_rivals: Option<price::Basis>,
     mould: Arc<Mould>,
@@ -57,12 +58,8 @@ impl Offering {
         self.shape.get_or_init(|| Box::new(self.mould.shape(&self.size, &self.zone, self.market)))
     }
 
-    /// Machines with accelerators are scarce, bare metal is slow to boot, and not every image boots on Xen.
     pub(crate) fn is_special(&self) -> bool {
-        let Model { machine, labels, .. } = &*self.size.model;
-        !machine.accelerators.is_empty()
-            || machine.name.contains(".metal")
-            || labels.get(HYPERVISOR).is_some_and(|name| name == "xen")
+        self.is_special
     }
 
     /// Its node offers that as one GPU.
@@ -117,6 +114,7 @@ impl Assortment {
                         zone: zone.clone(),
                         market,
                         price: tariff.of_machine(&machine.name, zone, market, Some(&size.capacity)),
+                        is_special: is_special(&size.model),
                         priced_rivals: None,
                         mould: basis.mould.clone(),
                         shape: OnceLock::new(),
@@ -173,6 +171,13 @@ impl Assortment {
     pub(crate) fn subnet_in(&self, zone: &str) -> Option<&str> {
         Some(&self.basis.catalogue.subnets.get(zone)?.id)
     }
+}
+
+/// Machines with accelerators are scarce, bare metal is slow to boot, and not every image boots on Xen.
+fn is_special(Model { machine, labels, .. }: &Model) -> bool {
+    !machine.accelerators.is_empty()
+        || machine.name.contains(".metal")
+        || labels.get(HYPERVISOR).is_some_and(|name| name == "xen")
 }
 
 fn note_unpriced(offerings: &mut [Offering]) {
