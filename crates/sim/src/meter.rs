@@ -30,10 +30,27 @@ fn amounts(resources: &Resources) -> Amounts {
     ]
 }
 
-/// What a node of one pool has left for workloads, and its price.
+/// What a node has left for workloads, and its price.
+#[derive(Clone, Copy, Default)]
 struct Supply {
     room: Amounts,
     price: f64,
+}
+
+impl Supply {
+    fn of(pool: &Pool, world: &World) -> Supply {
+        let host = world.new_host(pool, &pool.zones[0]);
+        let mut room = host.node.allocatable.clone();
+        room.subtract(&host.requested);
+        Supply { room: amounts(&room), price: pool.machine.price }
+    }
+
+    fn add(&mut self, other: &Supply, times: f64) {
+        self.price += other.price * times;
+        for (room, more) in self.room.iter_mut().zip(other.room) {
+            *room += more * times;
+        }
+    }
 }
 
 /// The least that these amounts can cost if pods and nodes may be cut at will.
@@ -57,6 +74,8 @@ pub struct Figures {
     pub lower_bound: f64,
     /// The part of the bill for instances that ran no workload: booting, waiting to be removed, or leaving.
     pub bill_while_empty: f64,
+    /// The part for what the other instances cost beyond the cheapest mix of nodes with as much room.
+    pub bill_for_dearer_types: f64,
     pub peak_nodes: usize,
     pub pods: usize,
     /// From a pod's creation until it is bound, or deleted unbound.
@@ -87,6 +106,13 @@ impl fmt::Display for Figures {
             write!(f, ", {excess:.1}% over the lower bound of {:.2}", self.lower_bound)?;
         }
         writeln!(f, "\n  empty      {:.2} USD of it, for instances with no workload", self.bill_while_empty)?;
+        writeln!(
+            f,
+            "  types      {:.2} USD, for smaller or dearer nodes than the cheapest",
+            self.bill_for_dearer_types
+        )?;
+        let unused = self.bill - self.bill_while_empty - self.bill_for_dearer_types - self.lower_bound;
+        writeln!(f, "  gaps       {:.2} USD, for room between pods", unused.max(0.0))?;
         writeln!(f, "  nodes      {} at the peak", self.peak_nodes)?;
         writeln!(f, "  pods       {}, of which {} were never bound", self.pods, self.pods_never_bound)?;
         let (mean, p99, longest) = (self.mean_wait_seconds, self.p99_wait_seconds, self.longest_wait_seconds);
@@ -109,9 +135,12 @@ pub struct Meter {
     figures: Figures,
     last: Timestamp,
     price_per_hour: f64,
-    /// By node that has workloads: how many, and its price.
-    busy: BTreeMap<Name, (u32, f64)>,
-    busy_price_per_hour: f64,
+    /// By node that has workloads: how many, and what the node offers.
+    busy: BTreeMap<Name, (u32, Supply)>,
+    /// The sum of those nodes.
+    busy_total: Supply,
+    /// That sum times hours, since `window_began`.
+    held: Supply,
     /// Of the workloads that are on a node.
     requested: Resources,
     /// Those amounts times hours, since `window_began`.
@@ -125,9 +154,12 @@ fn takes_room(pod: &Pod) -> bool {
     pod.node.is_some() && pod.deleted.is_none() && pod.phase != Phase::Finished && !is_daemon(pod)
 }
 
-fn price_of(node: &str, world: &World) -> f64 {
-    let instance = world.api.hosts().get(node).and_then(|host| host.node.instance.as_ref());
-    instance.and_then(|id| world.aws.instance(id)).map_or(0.0, |instance| instance.pool.machine.price)
+fn supply_of(node: &str, world: &World) -> Supply {
+    let id = world.api.hosts().get(node).and_then(|host| host.node.instance.as_ref());
+    match id.and_then(|id| world.aws.instance(id)) {
+        Some(instance) => Supply::of(&instance.pool, world),
+        None => Supply::default(),
+    }
 }
 
 /// The pool itself, or each thing that its fleet may launch.
@@ -143,13 +175,8 @@ fn variants(pool: &Pool) -> Vec<Pool> {
 
 impl Meter {
     pub fn new(scenario: &Scenario, world: &World) -> Meter {
-        let mut supplies = Vec::new();
-        for pool in scenario.pools.iter().flat_map(variants) {
-            let host = world.new_host(&pool, &pool.zones[0]);
-            let mut room = host.node.allocatable.clone();
-            room.subtract(&host.requested);
-            supplies.push(Supply { room: amounts(&room), price: pool.machine.price });
-        }
+        let supplies =
+            scenario.pools.iter().flat_map(variants).map(|pool| Supply::of(&pool, world)).collect();
         Meter {
             period: after(START, scenario.warm_up)..after(START, scenario.length),
             phase: scenario.phase,
@@ -158,7 +185,8 @@ impl Meter {
             last: START,
             price_per_hour: 0.0,
             busy: BTreeMap::new(),
-            busy_price_per_hour: 0.0,
+            busy_total: Supply::default(),
+            held: Supply::default(),
             requested: Resources::default(),
             used: Amounts::default(),
             window_began: START,
@@ -203,7 +231,8 @@ impl Meter {
             elapsed(self.last.max(self.period.start), now.min(self.period.end)).as_secs_f64() / 3600.0;
         self.last = now;
         self.figures.bill += self.price_per_hour * hours;
-        self.figures.bill_while_empty += (self.price_per_hour - self.busy_price_per_hour).max(0.0) * hours;
+        self.figures.bill_while_empty += (self.price_per_hour - self.busy_total.price).max(0.0) * hours;
+        self.held.add(&self.busy_total, hours);
         for (used, requested) in self.used.iter_mut().zip(amounts(&self.requested)) {
             *used += requested * hours;
         }
@@ -214,6 +243,8 @@ impl Meter {
 
     fn close_window(&mut self) {
         self.figures.lower_bound += least_cost(&self.supplies, std::mem::take(&mut self.used));
+        let held = std::mem::take(&mut self.held);
+        self.figures.bill_for_dearer_types += (held.price - least_cost(&self.supplies, held.room)).max(0.0);
         self.window_began = self.last;
     }
 
@@ -221,18 +252,18 @@ impl Meter {
         let node_of = |pod: Option<&Pod>| pod.filter(|pod| takes_room(pod))?.node.clone();
         if let Some(node) = node_of(new) {
             let (pods, _) = self.busy.entry(node).or_insert_with_key(|node| {
-                let price = price_of(node, world);
-                self.busy_price_per_hour += price;
-                (0, price)
+                let supply = supply_of(node, world);
+                self.busy_total.add(&supply, 1.0);
+                (0, supply)
             });
             *pods += 1;
         }
         if let Some(node) = node_of(old)
-            && let Some((pods, price)) = self.busy.get_mut(&node)
+            && let Some((pods, supply)) = self.busy.get_mut(&node)
         {
             *pods -= 1;
             if *pods == 0 {
-                self.busy_price_per_hour -= *price;
+                self.busy_total.add(supply, -1.0);
                 self.busy.remove(&node);
             }
         }

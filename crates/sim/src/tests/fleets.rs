@@ -114,3 +114,16 @@ fn only_a_large_purchase_soon_after_a_move_pauses_a_fleets_consolidation() {
     };
     assert_eq!((regrets(1), regrets(10)), (0, 1));
 }
+
+#[test]
+fn the_bill_tells_what_dearer_types_have_cost() {
+    let share_for_types = |sold_out_for: Duration| {
+        let mut scenario = three_nodes(&[Market::OnDemand]);
+        outage(&mut scenario, MINUTE, Outage::SoldOut("c1.cheap".into()), sold_out_for);
+        scenario.settings["disruption"] = json!({});
+        let figures = sound_run(&scenario).figures;
+        figures.bill_for_dearer_types / (figures.bill - figures.bill_while_empty)
+    };
+    assert!(share_for_types(MINUTE) < 0.001);
+    assert!((share_for_types(10 * MINUTE) - 0.05 / 0.25).abs() < 0.001);
+}
