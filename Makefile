@@ -59,7 +59,8 @@ test: tools build
 test-containers: tools
 	@exec $(BIN)/python -B integration/containers $(ARGS)
 
-demo: tools build
+demo: tools
+	cargo build --locked --workspace --bin slipway --bin slipway-demo
 	@exec "$$CARGO_TARGET_DIR/debug/slipway-demo"
 
 sim: cache

@@ -19,8 +19,11 @@ pub const MIN_SECRET_LEN: usize = 16;
 /// An open stream's token is looked up this often, in case the notice of its revocation was lost.
 const RECHECK: Duration = Duration::from_secs(30);
 
-pub const READERS: &[Role] = &[Role::Admin, Role::Viewer, Role::Reporter];
+pub const READERS: &[Role] = &[Role::Admin, Role::Viewer, Role::Reporter, Role::Deployer];
+/// Those who may have checks run.
+pub const PIPELINES: &[Role] = &[Role::Admin, Role::Reporter, Role::Deployer];
 pub const DECIDERS: &[Role] = &[Role::Admin, Role::Reporter];
+pub const SPEC_WRITERS: &[Role] = &[Role::Admin, Role::Deployer];
 pub const ADMINS: &[Role] = &[Role::Admin];
 pub const AGENTS: &[Role] = &[Role::Agent];
 

@@ -13,22 +13,26 @@ use tonic::{Code, Status};
 use crate::server;
 use crate::store::{group, origin, report, revision};
 
-const READERS: &str = "admin viewer reporter";
+const READERS: &str = "admin viewer reporter deployer";
+const SPEC_WRITERS: &str = "admin deployer";
+const PIPELINES: &str = "admin reporter deployer";
 
 /// Every RPC, with the roles that may call it.
-const POLICY: [(&str, &str); 26] = [
-    ("Apply", "admin"),
+const POLICY: [(&str, &str); 28] = [
+    ("Apply", SPEC_WRITERS),
+    ("Sync", SPEC_WRITERS),
     ("Get", READERS),
     ("List", READERS),
-    ("Delete", "admin"),
+    ("Delete", SPEC_WRITERS),
+    ("DeleteAll", SPEC_WRITERS),
     ("History", READERS),
-    ("Rollback", "admin"),
+    ("Rollback", SPEC_WRITERS),
     ("Watch", READERS),
     ("ListRevisions", READERS),
-    ("Decide", "admin reporter"),
-    ("RetryAll", "admin reporter"),
+    ("Decide", PIPELINES),
+    ("RetryAll", PIPELINES),
     ("ListApprovals", READERS),
-    ("Preflight", "admin reporter"),
+    ("Preflight", PIPELINES),
     ("ListClusters", READERS),
     ("ListAgents", READERS),
     ("ListDecisions", READERS),
@@ -65,6 +69,18 @@ async fn call(client: &Client, method: &str) -> Result<(), Status> {
             .apply(pb::ApplyRequest { resources: vec![group("a", 1)], dry_run: false })
             .await
             .map(drop),
+        "Sync" => {
+            let labels = [("from".to_owned(), "git".to_owned())].into();
+            client
+                .config()
+                .sync(pb::SyncRequest { resources: vec![group("a", 1)], labels, dry_run: false })
+                .await
+                .map(drop)
+        }
+        "DeleteAll" => {
+            let request = pb::DeleteAllRequest { objects: vec![Default::default()], ignore_not_found: false };
+            client.config().delete_all(request).await.map(drop)
+        }
         "Get" => empty!(config.get(GetRequest)),
         "List" => empty!(config.list(ListRequest)),
         "Delete" => empty!(config.delete(DeleteRequest)),
@@ -125,7 +141,7 @@ fn every_rpc_is_tried_with_every_role_with_another_clusters_token_and_with_none(
             "{method}"
         );
     }
-    for role in ["admin", "viewer", "reporter", "agent"] {
+    for role in ["admin", "viewer", "reporter", "deployer", "agent"] {
         let (own, foreign) = (
             server.token(role, &format!("--role {role}")),
             server.token(&format!("other-{role}"), &format!("--role {role} --cluster other")),

@@ -13,6 +13,7 @@ mod drain;
 mod fit;
 mod fleets;
 mod gate;
+mod git;
 mod history;
 mod install;
 mod interruptions;

@@ -5,12 +5,11 @@ use serde_json::Value as Json;
 use serde_path_to_error::Segment;
 
 use super::scalars::{parse_bool, parse_text};
-use super::{Field, Reader, Shape};
+use super::{Field, Reader, Shape, slip_of};
 use crate::document::{Node, Value};
 use crate::names::{self, Verdict};
 use crate::quantity::Quantity;
 use crate::taint::TaintEffect;
-use crate::text::nearest;
 
 /// Keys whose values are always text in a pod, however much they look like a number or a boolean.
 const TEXT_KEYS: &[&str] = &[
@@ -119,13 +118,20 @@ fn compare(node: &Node, key: &str, kept: &Json, at: &mut Reader) {
                         at.verdict(parse_text(&entry.key).map(drop));
                         compare(&entry.node, if holds_labels { "" } else { &entry.key }, kept, at);
                     }
-                    None => at.problem(format!(
-                        "unknown field; did you mean \"{}\"?",
-                        nearest(&entry.key, USUAL_FIELDS.split(' ')).unwrap_or_default()
-                    )),
+                    None => at.problem(unknown_field(&entry.key)),
                 });
             }
         }
+    }
+}
+
+fn unknown_field(typed: &str) -> String {
+    match slip_of(typed, USUAL_FIELDS.split(' ')) {
+        Some(name) if name == typed => {
+            "unknown field; a pod has one of this name, but not at this level".to_owned()
+        }
+        Some(name) => format!("unknown field; did you mean \"{name}\"?"),
+        None => "unknown field".to_owned(),
     }
 }
 

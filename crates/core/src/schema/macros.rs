@@ -29,7 +29,7 @@ macro_rules! record {
             }
 
             fn read(node: Option<&$crate::document::Node>, at: &mut $crate::schema::Reader) -> Self {
-                at.fields(node, &[$(&$crate::schema::camel_case(stringify!($field))),*]);
+                at.fields_of(node, &[$(&$crate::schema::camel_case(stringify!($field))),*], Self::shape);
                 let value = Self {$(
                     $field: {
                         let key = $crate::schema::camel_case(stringify!($field));

@@ -3,6 +3,7 @@
 //! Serde stops at the first error and guesses a scalar's type before it knows the field's.
 //! Here the field decides, so `1.10` stays a label value and `"2"` is a number where one is wanted.
 
+mod advice;
 mod collections;
 mod embedded;
 mod macros;
@@ -10,6 +11,7 @@ mod pattern;
 mod scalars;
 mod shape;
 
+pub(crate) use advice::slip_of;
 pub use collections::{Given, Labels};
 pub use embedded::{PodTemplate, infer_json};
 pub(crate) use macros::{choice, record};
@@ -22,7 +24,6 @@ use std::fmt;
 
 use crate::document::{Entry, Node, Value, is_within, item_path, key_path};
 use crate::names::Verdict;
-use crate::text::nearest;
 
 /// Past this many, a file is probably not meant for Slipway at all.
 pub const MAX_PROBLEMS: usize = 100;
@@ -135,15 +136,16 @@ impl Reader {
 
     /// Checks that `node` is a map with no keys but `known`.
     pub fn fields(&mut self, node: Option<&Node>, known: &[&str]) {
+        self.fields_of(node, known, || Shape::Record(Vec::new()));
+    }
+
+    /// The same for a record, whose shape can tell where a stray field belongs.
+    pub(crate) fn fields_of(&mut self, node: Option<&Node>, known: &[&str], shape: fn() -> Shape) {
         for entry in self.entries(node).iter().filter(|entry| !known.contains(&entry.key.as_str())) {
             if self.problems.len() >= MAX_PROBLEMS {
                 break;
             }
-            let message = match nearest(&entry.key, known.iter().copied()) {
-                Some(name) => format!("unknown field; did you mean \"{name}\"?"),
-                None => "unknown field".to_owned(),
-            };
-            self.problem_at(&entry.key, message);
+            self.problem_at(&entry.key, advice::on_unknown_field(&entry.key, known, shape().fields()));
         }
     }
 

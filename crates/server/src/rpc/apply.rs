@@ -1,20 +1,23 @@
-//! The three ways in which a spec is written: apply, rollback, and an agent's publication.
+//! The ways in which a spec is written: apply, sync, rollback, and an agent's publication.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use slipway_api::pb::{self, Outcome};
-use slipway_core::schema::{Problem, describe};
+use slipway_core::schema::{Labels, Problem, describe};
 use slipway_core::spec::{Draft, Key, Kind, MAX_OBJECTS_PER_APPLY, Manifest, Stored, relate};
-use slipway_core::text::printable;
+use slipway_core::text::{printable, quote};
 use tonic::Code;
 
 use super::agent_stream::origin;
 use super::config::{key, not_found, owned_by_source};
+use super::delete::require_unused;
 use crate::App;
-use crate::access::{ADMINS, Caller};
+use crate::access::{Caller, SPEC_WRITERS};
 use crate::error::{Error, Result};
 use crate::store::{ResourceRow, Writer};
+
+const MAX_PRUNE_LABELS: usize = 16;
 
 /// The objects of the clusters that a writer has locked.
 pub(super) struct Current(pub BTreeMap<Key, ResourceRow>);
@@ -33,6 +36,39 @@ impl Current {
     pub fn specs(&self) -> Stored {
         self.0.iter().map(|(key, row)| (key.clone(), row.spec.clone())).collect()
     }
+
+    pub fn specs_without(&self, going: &BTreeSet<Key>) -> Stored {
+        let mut specs = self.specs();
+        specs.retain(|key, _| !going.contains(key));
+        specs
+    }
+
+    /// The applied objects that have the labels and are not among the drafts. No labels select nothing.
+    fn to_prune(&self, labels: &Labels, drafts: &[Draft]) -> BTreeSet<Key> {
+        if labels.is_empty() {
+            return BTreeSet::new();
+        }
+        let kept: BTreeSet<&Key> =
+            drafts.iter().filter_map(|draft| Some(&draft.manifest.as_ref()?.key)).collect();
+        let labelled = self.0.iter().filter(|(_, row)| row.source.is_empty() && row.has_labels(labels));
+        labelled.map(|(key, _)| key).filter(|key| !kept.contains(key)).cloned().collect()
+    }
+}
+
+/// An object that was applied without them would outlast its file.
+fn add_labels(resources: &mut [pb::Resource], labels: &Labels) -> Result<()> {
+    for (index, resource) in resources.iter_mut().enumerate() {
+        for (key, value) in labels {
+            let own =
+                resource.metadata.get_or_insert_default().labels.entry(key.clone()).or_insert(value.clone());
+            if own != value {
+                let message =
+                    format!("{} is {}, and the selector says {}", quote(key), quote(own), quote(value));
+                return Err(Error::field(&format!("resources[{index}].metadata.labels"), message));
+            }
+        }
+    }
+    Ok(())
 }
 
 fn read_all(resources: &[pb::Resource]) -> Result<Vec<Draft>> {
@@ -58,9 +94,23 @@ fn locate(index: usize, resource: &pb::Resource, problem: Problem) -> Problem {
 }
 
 pub async fn apply(app: Arc<App>, caller: Caller, request: pb::ApplyRequest) -> Result<pb::ApplyResponse> {
-    if !request.dry_run {
-        caller.require(ADMINS)?;
+    let request =
+        pb::SyncRequest { resources: request.resources, labels: Labels::new(), dry_run: request.dry_run };
+    Ok(pb::ApplyResponse { results: write(&app, &caller, request).await?.results })
+}
+
+pub async fn sync(app: Arc<App>, caller: Caller, request: pb::SyncRequest) -> Result<pb::SyncResponse> {
+    if !(1..=MAX_PRUNE_LABELS).contains(&request.labels.len()) {
+        return Err(Error::field("labels", format!("give 1 to {MAX_PRUNE_LABELS} labels")));
     }
+    write(&app, &caller, request).await
+}
+
+async fn write(app: &App, caller: &Caller, mut request: pb::SyncRequest) -> Result<pb::SyncResponse> {
+    if !request.dry_run {
+        caller.require(SPEC_WRITERS)?;
+    }
+    add_labels(&mut request.resources, &request.labels)?;
     let mut drafts = read_all(&request.resources)?;
     if drafts.is_empty() {
         return Err(Error::field("resources", "there is nothing to apply"));
@@ -73,7 +123,9 @@ pub async fn apply(app: Arc<App>, caller: Caller, request: pb::ApplyRequest) -> 
     let clusters: BTreeSet<&str> = clusters.iter().map(String::as_str).collect();
     let mut writer = app.store.write_all(&clusters).await?;
     let current = Current::load(&mut writer, clusters).await?;
-    relate(&mut drafts, Some(&current.specs()));
+    let going = current.to_prune(&request.labels, &drafts);
+    let mut staying = current.specs_without(&going);
+    relate(&mut drafts, Some(&staying));
 
     let (mut manifests, mut problems) = (Vec::new(), Vec::new());
     for (index, (draft, resource)) in drafts.into_iter().zip(&request.resources).enumerate() {
@@ -85,14 +137,22 @@ pub async fn apply(app: Arc<App>, caller: Caller, request: pb::ApplyRequest) -> 
     if !problems.is_empty() {
         return Err(Error::invalid(problems));
     }
+    staying.extend(manifests.iter().map(|manifest| (manifest.key.clone(), manifest.json.clone())));
+    require_unused(&going, &staying)?;
+
     let mut results = Vec::new();
     for manifest in &manifests {
         results.push(put(&mut writer, &current, manifest, caller.name()).await?);
     }
+    let mut pruned = Vec::new();
+    for key in &going {
+        writer.delete(key, caller.name()).await?;
+        pruned.push((&current.0[key]).into());
+    }
     if !request.dry_run {
         writer.commit_traced(&caller.traceparent).await?;
     }
-    Ok(pb::ApplyResponse { results })
+    Ok(pb::SyncResponse { results, pruned })
 }
 
 async fn put(

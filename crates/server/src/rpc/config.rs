@@ -1,14 +1,13 @@
-//! Reading, watching and deleting specs.
+//! Reading and watching specs.
 
 use std::sync::Arc;
 
 use futures::StreamExt;
 use slipway_api::{convert, pb};
-use slipway_core::spec::{Key, Kind, dependents};
-use slipway_core::{names, text};
+use slipway_core::names;
+use slipway_core::spec::{Key, Kind};
 use tonic::Code;
 
-use super::apply::Current;
 use super::{Replies, while_allowed};
 use crate::App;
 use crate::access::Caller;
@@ -68,30 +67,6 @@ pub async fn history(
         return Err(not_found(&key));
     }
     Ok(pb::HistoryResponse { entries, next_page_token })
-}
-
-pub async fn delete(app: Arc<App>, caller: Caller, request: pb::DeleteRequest) -> Result<pb::DeleteResponse> {
-    let key = key(&caller, &request.cluster, request.kind, request.name)?;
-    let mut writer = app.store.write(&key.cluster).await?;
-    let current = Current::load(&mut writer, [key.cluster.as_str()]).await?;
-    let stored = current.0.get(&key).ok_or_else(|| not_found(&key))?;
-    owned_by_source(&key, stored)?;
-    if let Some(expected) = request.resource_version.filter(|&expected| expected != stored.version()) {
-        return Err(Error::new(
-            Code::Aborted,
-            format!("{key} is at version {} and not {expected}", stored.version()),
-        ));
-    }
-    let users: Vec<String> = dependents(&key, &current.specs()).iter().map(ToString::to_string).collect();
-    if !users.is_empty() {
-        return Err(Error::new(
-            Code::FailedPrecondition,
-            format!("{key} is named by {}; take it out there first", text::list(&users, 10)),
-        ));
-    }
-    writer.delete(&key, caller.name()).await?;
-    writer.commit_traced(&caller.traceparent).await?;
-    Ok(pb::DeleteResponse {})
 }
 
 pub async fn watch(

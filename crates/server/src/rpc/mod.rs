@@ -1,9 +1,10 @@
-//! The services. This table says which roles may call what. Each handler checks the cluster, and Apply
-//! and Decide ask for an admin where the request needs one.
+//! The services. This table says which roles may call what. Each handler checks the cluster, and Apply, Sync
+//! and Decide ask for more where the request needs it.
 
 mod agent_stream;
 mod apply;
 mod config;
+mod delete;
 mod fleet;
 mod reports;
 mod runs;
@@ -21,7 +22,7 @@ use slipway_api::trace::{Context, Span};
 use tonic::{Code, Request, Response, Status, Streaming};
 
 use crate::App;
-use crate::access::{ADMINS, AGENTS, Caller, DECIDERS, READERS};
+use crate::access::{ADMINS, AGENTS, Caller, PIPELINES, READERS, SPEC_WRITERS};
 use crate::error::{Error, Result};
 
 /// A database that hangs is reported like one that is away.
@@ -59,7 +60,15 @@ impl Services {
             .inc();
         if matches!(
             method,
-            "apply" | "delete" | "rollback" | "decide" | "retry_all" | "drain_node" | "forget_group"
+            "apply"
+                | "sync"
+                | "delete"
+                | "delete_all"
+                | "rollback"
+                | "decide"
+                | "retry_all"
+                | "drain_node"
+                | "forget_group"
         ) {
             span.failed(outcome.as_ref().err()).emit();
         }
@@ -94,21 +103,23 @@ macro_rules! service {
 service! {
     pb::config_service_server::ConfigService { WatchStream = pb::WatchResponse; }
     apply(pb::ApplyRequest) -> pb::ApplyResponse, READERS => apply::apply;
+    sync(pb::SyncRequest) -> pb::SyncResponse, READERS => apply::sync;
     get(pb::GetRequest) -> pb::GetResponse, READERS => config::get;
     list(pb::ListRequest) -> pb::ListResponse, READERS => config::list;
-    delete(pb::DeleteRequest) -> pb::DeleteResponse, ADMINS => config::delete;
+    delete(pb::DeleteRequest) -> pb::DeleteResponse, SPEC_WRITERS => delete::delete;
+    delete_all(pb::DeleteAllRequest) -> pb::DeleteAllResponse, SPEC_WRITERS => delete::delete_all;
     history(pb::HistoryRequest) -> pb::HistoryResponse, READERS => config::history;
-    rollback(pb::RollbackRequest) -> pb::RollbackResponse, ADMINS => apply::rollback;
+    rollback(pb::RollbackRequest) -> pb::RollbackResponse, SPEC_WRITERS => apply::rollback;
     watch(pb::WatchRequest) -> Replies<pb::WatchResponse>, READERS => config::watch;
 }
 
 service! {
     pb::run_service_server::RunService {}
     list_revisions(pb::ListRevisionsRequest) -> pb::ListRevisionsResponse, READERS => runs::list;
-    decide(pb::DecideRequest) -> pb::DecideResponse, DECIDERS => verdicts::decide;
-    retry_all(pb::RetryAllRequest) -> pb::RetryAllResponse, DECIDERS => verdicts::retry_all;
+    decide(pb::DecideRequest) -> pb::DecideResponse, PIPELINES => verdicts::decide;
+    retry_all(pb::RetryAllRequest) -> pb::RetryAllResponse, PIPELINES => verdicts::retry_all;
     list_approvals(pb::ListApprovalsRequest) -> pb::ListApprovalsResponse, READERS => runs::approvals;
-    preflight(pb::PreflightRequest) -> pb::PreflightResponse, DECIDERS => runs::preflight;
+    preflight(pb::PreflightRequest) -> pb::PreflightResponse, PIPELINES => runs::preflight;
 }
 
 service! {

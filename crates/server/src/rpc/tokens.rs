@@ -30,6 +30,7 @@ pub async fn create(
             check("clusters", Err("an agent's token is for exactly one cluster".into()))
         }
         (Role::Reporter, 0) => check("clusters", Err("a reporter's token must name its clusters".into())),
+        (Role::Deployer, 0) => check("clusters", Err("a deployer's token must name its clusters".into())),
         _ => {}
     }
     let lifetime =

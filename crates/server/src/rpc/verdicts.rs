@@ -16,7 +16,7 @@ use tonic::Code;
 
 use super::config::not_found;
 use crate::App;
-use crate::access::{ADMINS, Caller};
+use crate::access::{ADMINS, Caller, DECIDERS};
 use crate::error::{Error, Result};
 use crate::store::Writer;
 
@@ -76,8 +76,10 @@ struct Ruling<'a> {
 pub async fn decide(app: Arc<App>, caller: Caller, request: pb::DecideRequest) -> Result<pb::DecideResponse> {
     let cluster = caller.cluster(&request.cluster)?;
     let (action, name) = validate(&request)?;
-    if matches!(action, Action::Override | Action::Revoke) {
-        caller.require(ADMINS)?;
+    match action {
+        Action::Override | Action::Revoke => caller.require(ADMINS)?,
+        Action::Approve | Action::Reject => caller.require(DECIDERS)?,
+        Action::Retry => {}
     }
     let reason = printable(&request.reason);
     let ruling = Ruling { caller: &caller, cluster: &cluster, check: &request.check, action, reason };
@@ -278,6 +280,7 @@ impl Ruling<'_> {
                 return Err(Error::new(Code::FailedPrecondition, message));
             }
         };
+        caller.require(DECIDERS)?;
         let approvers: Vec<&str> =
             external["approvers"].as_array().into_iter().flatten().filter_map(|name| name.as_str()).collect();
         if !approvers.is_empty() && !approvers.contains(&caller.name()) {

@@ -48,6 +48,10 @@ impl Row {
         number("Outcome", &self.outcome) == i32::from(Outcome::Deleted)
     }
 
+    pub fn has_labels(&self, wanted: &Labels) -> bool {
+        wanted.iter().all(|(key, value)| self.labels.get(key) == Some(value))
+    }
+
     pub fn says_the_same_as(&self, manifest: &Manifest) -> bool {
         self.spec == manifest.json
             && *self.labels == manifest.metadata.labels

@@ -15,18 +15,27 @@ pub enum ClientCommand {
     Apply {
         #[command(flatten)]
         files: Files,
+        #[command(flatten)]
+        prune: Prune,
         /// Check and report, and store nothing
         #[arg(long)]
         dry_run: bool,
     },
     /// Show what `apply` would change; exits 1 if anything
-    Diff(Files),
+    Diff {
+        #[command(flatten)]
+        files: Files,
+        #[command(flatten)]
+        prune: Prune,
+    },
     /// Check files without a server
     Validate(Files),
+    /// Print the JSON Schema of Slipway's objects, for editors
+    Schema,
     /// List objects, nodes, runs, approvals, decisions, agents or clusters
     Get(Get),
-    /// Delete an object
-    Delete(Object),
+    /// Delete an object, or all that are in files
+    Delete(Delete),
     /// Show each version of an object, with its author and what it changed
     History {
         #[command(flatten)]
@@ -99,6 +108,9 @@ pub enum ClientCommand {
         /// As if these files had been applied; may be repeated
         #[arg(short, long = "filename", value_name = "FILE")]
         files: Vec<PathBuf>,
+        /// Read subfolders too
+        #[arg(short = 'R', long)]
+        recursive: bool,
         #[command(flatten)]
         output: Output,
     },
@@ -107,6 +119,9 @@ pub enum ClientCommand {
         /// NodeGroups and an Autoscaler, for prices, limits and drain rules; may be repeated
         #[arg(short, long = "filename", value_name = "FILE")]
         files: Vec<PathBuf>,
+        /// Read subfolders too
+        #[arg(short = 'R', long)]
+        recursive: bool,
         /// An IAM role to assume for every AWS call
         #[arg(long, value_name = "ARN")]
         aws_assume_role_arn: Option<String>,
@@ -152,6 +167,35 @@ pub struct Files {
     /// A YAML or JSON file, a folder of them, or - for standard input; may be repeated
     #[arg(short, long = "filename", value_name = "FILE", required = true)]
     pub files: Vec<PathBuf>,
+    /// Read subfolders too
+    #[arg(short = 'R', long)]
+    pub recursive: bool,
+}
+
+#[derive(Args)]
+pub struct Prune {
+    /// Also delete the objects that have the labels of --selector and are not in the files
+    #[arg(long, requires = "selector", hide_env = true)]
+    pub prune: bool,
+    /// The labels of what these files own. Each of their objects is given them
+    #[arg(short = 'l', long, value_name = "KEY=VALUE", value_delimiter = ',', value_parser = label, requires = "prune", hide_env = true)]
+    pub selector: Vec<(String, String)>,
+}
+
+#[derive(Args)]
+pub struct Delete {
+    #[arg(ignore_case = true, required_unless_present = "files", requires = "name")]
+    pub kind: Option<KindName>,
+    pub name: Option<String>,
+    /// Every object in this file or folder, or none; may be repeated
+    #[arg(short, long = "filename", value_name = "FILE", conflicts_with = "kind", hide_env = true)]
+    pub files: Vec<PathBuf>,
+    /// Read subfolders too
+    #[arg(short = 'R', long)]
+    pub recursive: bool,
+    /// Pass over what does not exist
+    #[arg(long)]
+    pub ignore_not_found: bool,
 }
 
 #[derive(Args, Clone, Copy)]
@@ -355,7 +399,7 @@ pub enum TokenCommand {
         /// It is recorded as the author of all that is done with the token
         name: String,
         /// What it may do
-        #[arg(long, value_parser = ["admin", "viewer", "reporter", "agent"])]
+        #[arg(long, value_parser = ["admin", "viewer", "reporter", "deployer", "agent"])]
         role: String,
         /// Let it reach every cluster, and not only --cluster
         #[arg(long)]

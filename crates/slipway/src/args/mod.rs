@@ -99,12 +99,14 @@ fn duration(text: &str) -> Result<std::time::Duration, String> {
         .and_then(|duration| slipway_core::schema::above_zero(&duration).map(|()| duration))
 }
 
-/// Gives every flag its `SLIPWAY_*` variable, so that none can be forgotten.
+/// Gives every flag its `SLIPWAY_*` variable, so that none can be forgotten. Those that choose what is
+/// deleted are marked `hide_env`, and get none.
 fn with_variables(command: clap::Command) -> clap::Command {
     let with_variable = |flag: clap::Arg| match flag
         .get_long()
         .map(|long| format!("SLIPWAY_{}", long.to_uppercase().replace('-', "_")))
     {
+        Some(_) if flag.is_hide_env_set() => flag,
         Some(name) if matches!(flag.get_action(), clap::ArgAction::SetTrue) => {
             flag.env(name).hide_env_values(true).value_parser(clap::builder::BoolishValueParser::new())
         }

@@ -7,6 +7,7 @@ use clap::{Arg, Command};
 const HEAD: &str = "# Flags
 
 A flag's variable is its name in capitals after `SLIPWAY_`: `--token-file` is `SLIPWAY_TOKEN_FILE`.
+Those that choose what `apply`, `diff` and `delete` remove have none.
 [Command line](cli.md) explains the commands. This page is generated from the code by
 `UPDATE_DOCS=1 make test ARGS=reference`.
 ";

@@ -5,7 +5,7 @@ use slipway_api::convert::kind_number;
 use slipway_api::json::word;
 use slipway_api::pb::{self, Outcome};
 use slipway_core::schema::Problem;
-use slipway_core::spec::{DEFAULT_CLUSTER, Kind, relate};
+use slipway_core::spec::{DEFAULT_CLUSTER, relate};
 use slipway_core::text::{count, list};
 use tonic_types::StatusExt;
 
@@ -16,7 +16,7 @@ use super::{Session, all_pages};
 use crate::args::{Format, Object};
 use crate::failure::{Exit, Failure, Result};
 
-fn title(resource: &pb::Resource) -> String {
+pub(super) fn title(resource: &pb::Resource) -> String {
     format!("{}/{}", word("Kind", resource.kind).to_lowercase(), resource.meta().name)
 }
 
@@ -32,6 +32,12 @@ async fn relate_to_store(session: &Session, input: &mut Input) -> Result {
     let mut stored = slipway_core::spec::Stored::new();
     for cluster in clusters {
         for resource in super::get::resources(session, &cluster, None, &[]).await? {
+            let pb::Metadata { labels, source, .. } = resource.meta();
+            let is_selected = input.prune_labels.iter().all(|(key, value)| labels.get(key) == Some(value));
+            // It will be replaced or pruned.
+            if is_selected && source.is_empty() && !input.prune_labels.is_empty() {
+                continue;
+            }
             let key = slipway_api::convert::kind(resource.kind).map(|kind| slipway_core::spec::Key {
                 cluster: cluster.clone(),
                 kind,
@@ -44,9 +50,9 @@ async fn relate_to_store(session: &Session, input: &mut Input) -> Result {
     Ok(())
 }
 
-async fn send(session: &Session, mut input: Input, dry_run: bool) -> Result<Vec<pb::Applied>> {
+async fn send(session: &Session, mut input: Input, dry_run: bool) -> Result<pb::SyncResponse> {
     if input.drafts.is_empty() {
-        return input.check().map(|()| Vec::new());
+        return input.check().map(|()| pb::SyncResponse::default());
     }
     if input.check().is_err() {
         tokio::time::timeout(std::time::Duration::from_secs(2), relate_to_store(session, &mut input))
@@ -56,7 +62,18 @@ async fn send(session: &Session, mut input: Input, dry_run: bool) -> Result<Vec<
     }
     let resources =
         input.drafts.iter().filter_map(|draft| draft.manifest.as_ref()).map(pb::Resource::from).collect();
-    let reply = session.client.config().apply(pb::ApplyRequest { resources, dry_run }).await;
+    let reply = if input.prune_labels.is_empty() {
+        let reply = session.client.config().apply(pb::ApplyRequest { resources, dry_run }).await;
+        reply.map(|reply| {
+            reply.map(|applied| pb::SyncResponse { results: applied.results, pruned: Vec::new() })
+        })
+    } else {
+        session
+            .client
+            .config()
+            .sync(pb::SyncRequest { resources, labels: input.prune_labels.clone(), dry_run })
+            .await
+    };
     if let Some(details) = reply.as_ref().err().and_then(StatusExt::get_details_bad_request) {
         for violation in details.field_violations {
             let place = violation.field.strip_prefix("resources[").and_then(|rest| rest.split_once("]."));
@@ -70,21 +87,25 @@ async fn send(session: &Session, mut input: Input, dry_run: bool) -> Result<Vec<
         relate_to_store(session, &mut input).await.ok();
         input.check()?;
     }
-    Ok(session.reply(reply)?.results)
+    session.reply(reply)
 }
 
 pub async fn apply(session: &Session, input: Input, dry_run: bool) -> Result {
-    let results = send(session, input, dry_run).await?;
+    let pb::SyncResponse { results, pruned } = send(session, input, dry_run).await?;
+    let suffix = if dry_run { " (dry run)" } else { "" };
     let mut clusters = std::collections::BTreeSet::new();
     for result in &results {
         let outcome = word("Outcome", result.outcome).to_lowercase();
         let Some(resource) = &result.resource else { continue };
         let (title, source) = (title(resource), &resource.meta().source);
-        say(format!("{title} {outcome}{}", if dry_run { " (dry run)" } else { "" }))?;
+        say(format!("{title} {outcome}{suffix}"))?;
         if !source.is_empty() {
             note(format!("warning: {title} is still owned by {source}, and goes when that drops it"));
         }
         clusters.insert(resource.meta().cluster.as_str());
+    }
+    for resource in pruned {
+        say(format!("{} pruned{suffix}", title(&resource)))?;
     }
     // The objects are stored, so a failure from here on is no failure of the command.
     let known = super::get::clusters(session).await;
@@ -134,14 +155,24 @@ fn authored(resource: &pb::Resource) -> Json {
 }
 
 pub async fn diff(session: &Session, input: Input) -> Result {
-    let mut changed = send(session, input, true).await?;
+    let pb::SyncResponse { results: mut changed, pruned } = send(session, input, true).await?;
     changed.retain(|result| result.outcome() != Outcome::Unchanged);
+    for resource in pruned {
+        changed.push(pb::Applied {
+            outcome: Outcome::Deleted.into(),
+            resource: None,
+            previous: Some(resource),
+        });
+    }
     for pb::Applied { resource, previous, .. } in &changed {
         let text = |resource: &Option<pb::Resource>| {
             resource.as_ref().map_or(Ok(String::new()), |resource| yaml(&authored(resource)))
         };
-        let (before, after, name) =
-            (text(previous)?, text(resource)?, resource.as_ref().map(title).unwrap_or_default());
+        let (before, after, name) = (
+            text(previous)?,
+            text(resource)?,
+            resource.as_ref().or(previous.as_ref()).map(title).unwrap_or_default(),
+        );
         let patch = similar::TextDiff::from_lines(&before, &after)
             .unified_diff()
             .header(&format!("stored/{name}"), &format!("new/{name}"))
@@ -154,7 +185,7 @@ pub async fn diff(session: &Session, input: Input) -> Result {
 /// The files go through a dry run first, so that a plan is made only for what could be applied.
 pub async fn plan(session: &Session, input: Option<Input>, format: Format) -> Result {
     let applied = match input {
-        Some(input) => send(session, input, true).await?,
+        Some(input) => send(session, input, true).await?.results,
         None => Vec::new(),
     };
     let resources: Vec<_> = applied
@@ -179,17 +210,6 @@ pub async fn plan(session: &Session, input: Option<Input>, format: Format) -> Re
         }
         _ => super::explain::print_answers(&[answer], format),
     }
-}
-
-pub async fn delete(session: &Session, Object { kind, name }: Object) -> Result {
-    let request = pb::DeleteRequest {
-        cluster: session.cluster.clone(),
-        kind: kind_number(kind.into()),
-        name: name.clone(),
-        resource_version: None,
-    };
-    session.reply(session.client.config().delete(request).await)?;
-    say(format!("{}/{name} deleted", Kind::from(kind).as_str().to_lowercase()))
 }
 
 /// Each field that differs, as `path: old → new`.

@@ -1,34 +1,17 @@
 //! Reads the files of `-f`, and reports their problems by file and line.
 
 use std::io::Read;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use slipway_core::document::{self, MAX_MANIFEST_BYTES, Node, SyntaxError};
-use slipway_core::schema::{MAX_PROBLEMS, Problem};
+use slipway_core::schema::{Labels, MAX_PROBLEMS, Problem};
 use slipway_core::spec::{DEFAULT_CLUSTER, Draft, MAX_OBJECTS_PER_APPLY, objects_of, relate};
 use slipway_core::text::count;
 
+use super::folders::Listing;
+use super::output::note;
 use crate::args::Files;
 use crate::failure::{Exit, Failure, Result};
-
-/// A folder stands for the YAML and JSON files directly in it, in name order.
-fn expand(path: &Path) -> std::io::Result<Vec<PathBuf>> {
-    if !path.is_dir() {
-        return Ok(vec![path.to_owned()]);
-    }
-    let is_wanted = |file: &PathBuf| {
-        let extension =
-            file.extension().and_then(|extension| extension.to_str()).unwrap_or_default().to_lowercase();
-        !file.is_dir()
-            && matches!(extension.as_str(), "yaml" | "yml" | "json")
-            && !file.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
-    };
-    let mut files =
-        std::fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
-    files.retain(is_wanted);
-    files.sort();
-    Ok(files)
-}
 
 fn read(path: &Path) -> std::io::Result<Vec<u8>> {
     let source: Box<dyn Read> = if path == Path::new("-") {
@@ -51,15 +34,23 @@ pub fn documents_by(
     files: &Files,
     parse: fn(&[u8]) -> std::result::Result<Vec<Node>, SyntaxError>,
 ) -> (Vec<(String, Node)>, Vec<String>) {
-    let (mut documents, mut errors) = (Vec::new(), Vec::new());
-    for given in &files.files {
-        for path in expand(given).unwrap_or_else(|_| vec![given.clone()]) {
-            let name = if path == Path::new("-") { "<stdin>".to_owned() } else { path.display().to_string() };
-            match read(&path).map(|bytes| parse(&bytes)) {
-                Ok(Ok(found)) => documents.extend(found.into_iter().map(|document| (name.clone(), document))),
-                Ok(Err(error)) => errors.push(format!("{name}:{}: {error}", error.line)),
-                Err(error) => errors.push(format!("cannot read {name}: {error}")),
-            }
+    parse_all(Listing::of(files), parse)
+}
+
+fn parse_all(
+    listing: Listing,
+    parse: fn(&[u8]) -> std::result::Result<Vec<Node>, SyntaxError>,
+) -> (Vec<(String, Node)>, Vec<String>) {
+    if let Some(omission) = listing.omission() {
+        note(format!("note: {omission}"));
+    }
+    let (mut documents, mut errors) = (Vec::new(), listing.errors);
+    for path in listing.files {
+        let name = if path == Path::new("-") { "<stdin>".to_owned() } else { path.display().to_string() };
+        match read(&path).map(|bytes| parse(&bytes)) {
+            Ok(Ok(found)) => documents.extend(found.into_iter().map(|document| (name.clone(), document))),
+            Ok(Err(error)) => errors.push(format!("{name}:{}: {error}", error.line)),
+            Err(error) => errors.push(format!("cannot read {name}: {error}")),
         }
     }
     (documents, errors)
@@ -70,11 +61,27 @@ pub struct Input {
     /// The file and the node of each draft.
     origins: Vec<(String, Node)>,
     errors: Vec<String>,
+    /// The stored objects that have these labels and are not among the drafts are to be deleted.
+    pub prune_labels: Labels,
 }
 
 impl Input {
     pub fn read(files: &Files, cluster: Option<&str>) -> Result<Input> {
-        let (documents, errors) = documents(files);
+        Input::read_to_prune(files, cluster, &[])
+    }
+
+    /// With labels, an input that may be only a part of what was meant is refused.
+    pub fn read_to_prune(files: &Files, cluster: Option<&str>, labels: &[(String, String)]) -> Result<Input> {
+        let listing = Listing::of(files);
+        if let Some(omission) = listing.omission()
+            && !labels.is_empty()
+        {
+            return Err(Failure::new(
+                Exit::Invalid,
+                format!("--prune would delete what is not read: {omission}"),
+            ));
+        }
+        let (documents, errors) = parse_all(listing, document::parse);
         let total: usize = documents.iter().map(|(_, document)| objects_of(document).len()).sum();
         if total > MAX_OBJECTS_PER_APPLY {
             return Err(Failure::new(
@@ -84,7 +91,8 @@ impl Input {
                 ),
             ));
         }
-        if documents.is_empty() && errors.is_empty() {
+        let is_empty = documents.is_empty() || (total == 0 && !labels.is_empty());
+        if is_empty && errors.is_empty() {
             return Err(Failure::new(Exit::Invalid, "the input holds no objects"));
         }
         let origins: Vec<_> = documents
@@ -109,7 +117,7 @@ impl Input {
             }
         }
         relate(&mut drafts, None);
-        Ok(Input { drafts, origins, errors })
+        Ok(Input { drafts, origins, errors, prune_labels: labels.iter().cloned().collect() })
     }
 
     /// Fails with every problem, if there is one.

@@ -3,9 +3,11 @@
 mod admin;
 mod apply;
 mod bypass;
+mod delete;
 mod drain;
 mod explain;
 mod files;
+mod folders;
 mod get;
 mod import;
 mod output;
@@ -87,13 +89,17 @@ async fn dispatch(command: ClientCommand, connection: Connection, trace: Option<
     let session = || Session::new(&connection, trace);
     let cluster = connection.cluster.as_deref();
     match command {
-        ClientCommand::Apply { files, dry_run } => {
-            apply::apply(&session()?, files::Input::read(&files, cluster)?, dry_run).await
+        ClientCommand::Apply { files, prune, dry_run } => {
+            apply::apply(&session()?, files::Input::read_to_prune(&files, cluster, &prune.selector)?, dry_run)
+                .await
         }
-        ClientCommand::Diff(files) => apply::diff(&session()?, files::Input::read(&files, cluster)?).await,
+        ClientCommand::Diff { files, prune } => {
+            apply::diff(&session()?, files::Input::read_to_prune(&files, cluster, &prune.selector)?).await
+        }
+        ClientCommand::Schema => output::print_value(&slipway_core::spec::json_schema(), args::Format::Json),
         ClientCommand::Validate(files) => apply::validate(files::Input::read(&files, cluster)?),
         ClientCommand::Import(files) => import::import(&files),
-        ClientCommand::Delete(object) => apply::delete(&session()?, object).await,
+        ClientCommand::Delete(flags) => delete::delete(&session()?, flags, cluster).await,
         ClientCommand::History { object, output } => apply::history(&session()?, object, output.format).await,
         ClientCommand::Rollback { object, to } => apply::rollback(&session()?, object, to).await,
         ClientCommand::Get(get) => get::get(&session()?, &get).await,
@@ -114,15 +120,15 @@ async fn dispatch(command: ClientCommand, connection: Connection, trace: Option<
         ClientCommand::Explain { what, name, namespace, output } => {
             explain::explain(&session()?, what, name, namespace, output.format).await
         }
-        ClientCommand::Plan { files, output } => {
+        ClientCommand::Plan { files, recursive, output } => {
             let input = (!files.is_empty())
-                .then(|| files::Input::read(&args::Files { files }, cluster))
+                .then(|| files::Input::read(&args::Files { files, recursive }, cluster))
                 .transpose()?;
             apply::plan(&session()?, input, output.format).await
         }
-        ClientCommand::Savings { files, aws_assume_role_arn, output } => {
+        ClientCommand::Savings { files, recursive, aws_assume_role_arn, output } => {
             let input = (!files.is_empty())
-                .then(|| files::Input::read(&args::Files { files }, cluster))
+                .then(|| files::Input::read(&args::Files { files, recursive }, cluster))
                 .transpose()?;
             savings::savings(input, aws_assume_role_arn, output.format).await
         }
