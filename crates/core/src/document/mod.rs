@@ -71,6 +71,15 @@ impl Node {
         self.entries().iter().find(|entry| entry.key == key).map(|entry| &entry.node).filter(|n| !n.is_null())
     }
 
+    /// Hands every scalar's text to `edit`.
+    pub(crate) fn edit_texts(&mut self, edit: &mut impl FnMut(&mut String)) {
+        match &mut self.value {
+            Value::Scalar { text, .. } => edit(text),
+            Value::List(items) => items.iter_mut().for_each(|item| item.edit_texts(edit)),
+            Value::Map(entries) => entries.iter_mut().for_each(|entry| entry.node.edit_texts(edit)),
+        }
+    }
+
     /// The node under a chain of keys.
     pub fn at(&self, keys: &[&str]) -> Option<&Node> {
         keys.iter().try_fold(self, |node, key| node.get(key))

@@ -2,21 +2,40 @@
 
 use serde_json::{Value as Json, json};
 
-use super::Imported;
+use super::{Imported, keptn_script};
 use crate::document::Node;
 use crate::names::slug;
 use crate::schema::{Reader, describe, infer_json};
 use crate::spec::Kind;
 
 /// Keptn looks here for a definition that a workload's own namespace lacks.
-const SHARED_NAMESPACE: &str = "keptn-system";
+pub(super) const SHARED_NAMESPACE: &str = "keptn-system";
 
 /// The Check for a definition in a namespace. A namespace holds no dot, so no two share a name.
 pub fn keptn_check_name(namespace: &str, name: &str) -> String {
     slug(&if namespace == SHARED_NAMESPACE { name.to_owned() } else { format!("{namespace}.{name}") })
 }
 
-fn place(object: &Node) -> (&str, &str) {
+/// The twin of a Check that runs both before and after a release.
+pub(crate) fn post_check_name(check: &str) -> String {
+    slug(&format!("{check}.post"))
+}
+
+/// An object of this kind and name, from the first of the namespaces that has one.
+pub(super) fn find<'o>(
+    objects: &[&'o Node],
+    kind: &str,
+    namespaces: [&str; 2],
+    name: &str,
+) -> Option<&'o Node> {
+    namespaces.iter().find_map(|namespace| {
+        let is_it =
+            |object: &&Node| object.text_at(&["kind"]) == Some(kind) && place(object) == (*namespace, name);
+        objects.iter().copied().find(is_it)
+    })
+}
+
+pub(super) fn place(object: &Node) -> (&str, &str) {
     (
         object.text_at(&["metadata", "namespace"]).unwrap_or("default"),
         object.text_at(&["metadata", "name"]).unwrap_or_default(),
@@ -29,66 +48,61 @@ fn setting(object: &Node, key: &str, default: &str) -> Json {
     object.at(&["spec", key]).map_or(default.into(), given)
 }
 
-pub(super) fn task(task: &Node, out: &mut Imported) {
+pub(super) fn task(task: &Node, objects: &[&Node], out: &mut Imported) {
     let (namespace, name) = place(task);
-    let Some(container) = task.at(&["spec", "container"]) else {
-        return out.notes.push(format!(
-            "the task {namespace}/{name} is not carried: only container tasks are; put its script in an image"
-        ));
+    let pod = match task.at(&["spec", "container"]) {
+        Some(container) => Ok(container_pod(container)),
+        None => keptn_script::pod(task, objects, &mut out.notes),
     };
-    let mut pod = json!({"containers": [infer_json(container)]});
+    let mut pod = match pod {
+        Ok(pod) => pod,
+        Err(why) => return out.notes.push(format!("the task {namespace}/{name} is not carried: {why}")),
+    };
     let (retries, timeout) = (setting(task, "retries", "10"), setting(task, "timeout", "5m"));
     for entry in task.get("spec").map_or(&[][..], Node::entries) {
         match entry.key.as_str() {
-            "container" | "retries" | "timeout" => {}
-            "serviceAccount" => pod["serviceAccountName"] = entry.node.text_at(&["name"]).into(),
+            "container" | "deno" | "python" | "function" | "retries" | "timeout" => {}
+            "serviceAccount" => pod["spec"]["serviceAccountName"] = entry.node.text_at(&["name"]).into(),
             "automountServiceAccountToken" => {
-                pod["automountServiceAccountToken"] = entry.node.get("type").map(infer_json).into()
+                pod["spec"]["automountServiceAccountToken"] = entry.node.get("type").map(infer_json).into()
             }
-            "imagePullSecrets" => pod["imagePullSecrets"] = infer_json(&entry.node),
+            "imagePullSecrets" => pod["spec"]["imagePullSecrets"] = infer_json(&entry.node),
             key => out.notes.push(format!(
                 "{key} of the task {namespace}/{name} is not carried: Slipway has no such setting"
             )),
         }
     }
-    // Keptn gives each mount of a task's container an empty volume.
-    let mounts = container
-        .get("volumeMounts")
-        .map_or(&[][..], Node::items)
-        .iter()
-        .filter_map(|mount| mount.text_at(&["name"]));
-    let volumes: Vec<_> = mounts
-        .collect::<std::collections::BTreeSet<_>>()
-        .into_iter()
-        .map(|name| json!({"name": name, "emptyDir": {}}))
-        .collect();
-    if !volumes.is_empty() {
-        pod["volumes"] = volumes.into();
-    }
-    let spec = json!({"job": {"template": {"spec": pod}}, "retries": retries, "timeout": timeout, "attemptTimeout": timeout});
+    let spec =
+        json!({"job": {"template": pod}, "retries": retries, "timeout": timeout, "attemptTimeout": timeout});
     out.add(Kind::Check, &keptn_check_name(namespace, name), &spec);
+}
+
+fn container_pod(container: &Node) -> Json {
+    let mut pod = json!({"containers": [infer_json(container)]});
+    // Keptn gives each mount of a task's container an empty volume.
+    let mounts = container.get("volumeMounts").map_or(&[][..], Node::items);
+    let names: std::collections::BTreeSet<_> =
+        mounts.iter().filter_map(|mount| mount.text_at(&["name"])).collect();
+    if !names.is_empty() {
+        pod["volumes"] = names.into_iter().map(|name| json!({"name": name, "emptyDir": {}})).collect();
+    }
+    json!({"spec": pod})
 }
 
 /// Each objective becomes a Check. The last takes the definition's name and runs after the others.
 pub(super) fn evaluation(definition: &Node, objects: &[&Node], out: &mut Imported) {
     let (namespace, name) = place(definition);
-    let find = |kind: &str, namespaces: [&str; 2], name: &str| {
-        namespaces.iter().find_map(|namespace| {
-            objects
-                .iter()
-                .find(|object| object.text_at(&["kind"]) == Some(kind) && place(object) == (*namespace, name))
-        })
-    };
     let mut notes = Vec::new();
     let convert = |objective: &Node| {
         let metric_name = objective.text_at(&["keptnMetricRef", "name"]).unwrap_or_default();
         let namespaces = objective
             .text_at(&["keptnMetricRef", "namespace"])
             .map_or([namespace, SHARED_NAMESPACE], |named| [named; 2]);
-        let metric = find("KeptnMetric", namespaces, metric_name)
+        let metric = find(objects, "KeptnMetric", namespaces, metric_name)
             .ok_or(format!("its KeptnMetric {metric_name} is not in the input"))?;
         let provider_name = metric.text_at(&["spec", "provider", "name"]).unwrap_or_default();
-        let provider = find("KeptnMetricsProvider", [place(metric).0, SHARED_NAMESPACE], provider_name);
+        let provider =
+            find(objects, "KeptnMetricsProvider", [place(metric).0, SHARED_NAMESPACE], provider_name);
         let provider =
             provider.ok_or(format!("its KeptnMetricsProvider {provider_name} is not in the input"))?;
         if !matches!(

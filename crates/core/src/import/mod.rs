@@ -1,15 +1,19 @@
 //! Other tools' configuration, as Slipway's objects.
 
+mod argo;
 mod cluster_autoscaler;
 mod command;
 mod cron;
 mod escalator;
 mod karpenter;
 mod keptn;
+mod keptn_app;
+mod keptn_script;
 mod node_class;
 mod sources;
 
 pub use keptn::keptn_check_name;
+pub(crate) use keptn::post_check_name;
 pub use sources::{ListedGroup, parse_discovery, parse_nodes_flag, read_settings};
 
 use serde_json::{Value as Json, json};
@@ -139,9 +143,11 @@ pub fn import(documents: &[(String, Node)]) -> Imported {
             (kind, _) if kind.starts_with("Keptn") && object.text_at(&["metadata", "name"]).is_none() => {
                 out.errors.push(format!("a {kind} needs a name"))
             }
-            ("KeptnTaskDefinition", _) => keptn::task(object, &mut out),
+            ("KeptnTaskDefinition", _) => keptn::task(object, &objects, &mut out),
             ("KeptnEvaluationDefinition", _) => keptn::evaluation(object, &objects, &mut out),
-            ("KeptnMetric" | "KeptnMetricsProvider", _) => {}
+            ("KeptnMetric" | "KeptnMetricsProvider" | "KeptnApp" | "KeptnAppContext", _) => {}
+            ("AnalysisTemplate" | "ClusterAnalysisTemplate", _) => argo::convert(object, &mut out),
+            _ if keptn_app::names_checks(object) => {}
             _ if is_helm_values(object) => out.notes.push(format!(
                 "line {}: Helm values are not read; import what they render, as in \
                  `helm get manifest RELEASE | slipway import -f -`",
@@ -156,6 +162,15 @@ pub fn import(documents: &[(String, Node)]) -> Imported {
                     object.text_at(&["metadata", "name"]).unwrap_or_default()
                 )),
             },
+        }
+        out.locate(known, file, object);
+    }
+    // These build on the Checks of the definitions, wherever those stand in the input.
+    for (file, object) in files.iter().zip(&objects) {
+        let known = (out.notes.len(), out.errors.len());
+        match object.text_at(&["kind"]) {
+            Some("KeptnApp" | "KeptnAppContext") => keptn_app::convert(object, &objects, &mut out),
+            _ => keptn_app::add_twins(object, &mut out),
         }
         out.locate(known, file, object);
     }

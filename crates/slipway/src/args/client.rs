@@ -150,7 +150,7 @@ pub enum ClientCommand {
     Resume(Pause),
     /// Let every pod start unchecked, or hold them again; needs only a kubeconfig
     Bypass(Bypass),
-    /// Convert the configuration of Cluster Autoscaler, Karpenter, Escalator or Keptn
+    /// Convert the configuration of Cluster Autoscaler, Karpenter, Escalator, Keptn or Argo Rollouts
     Import(Files),
     /// Manage bearer tokens
     #[command(subcommand)]
