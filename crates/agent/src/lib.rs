@@ -273,6 +273,11 @@ impl Agent {
         topics.into_iter().for_each(|topic| self.set_alerts(topic, Vec::new()));
     }
 
+    /// Tells the server that the soaks which it has stored were true at this time.
+    pub fn confirm_soaks(&self, as_of: Timestamp) {
+        self.state.send_modify(|state| state.soaks_confirmed_at = convert::timestamp(as_of));
+    }
+
     /// Replaces the alerts of one topic.
     pub fn set_alerts(&self, topic: &'static str, alerts: Vec<pb::Alert>) {
         self.change_alerts(topic, |_| alerts);

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::json;
 use slipway_core::gate::{
     EnforcedGate, Enforcement, Grant, Identity, Lapse, Owner, Readiness, Release, Revision, Run, RunRole,
-    RunState,
+    RunState, Soak,
 };
 use slipway_core::selector::Selector;
 
@@ -26,6 +26,7 @@ impl From<&Run> for pb::Run {
             started_at: timestamp(run.started_at),
             finished_at: timestamp(run.finished_at),
             decided_by: run.decided_by.clone(),
+            lead: run.lead.clone(),
         }
     }
 }
@@ -45,6 +46,7 @@ impl From<pb::Run> for Run {
             started_at: time(run.started_at),
             finished_at: time(run.finished_at),
             decided_by: run.decided_by,
+            lead: run.lead,
         }
     }
 }
@@ -68,6 +70,8 @@ impl From<&Revision> for pb::Revision {
             owners: revision.owners.iter().map(|(name, owner)| owner_message(name, owner)).collect(),
             released_by_owner: revision.is_released_by_owner,
             released_until: timestamp(revision.released_until),
+            app: revision.app.clone(),
+            app_version: revision.app_version.clone(),
         }
     }
 }
@@ -88,6 +92,8 @@ impl From<pb::Revision> for Revision {
             owners: revision.owners.into_iter().map(|owner| (owner.name.clone(), owner.into())).collect(),
             is_released_by_owner: revision.released_by_owner,
             released_until: time(revision.released_until),
+            app: revision.app,
+            app_version: revision.app_version,
         }
     }
 }
@@ -102,7 +108,20 @@ fn owner_message(name: &str, owner: &Owner) -> pb::Owner {
         required: owner.required.iter().cloned().collect(),
         releases: owner.releases.iter().map(Into::into).collect(),
         controllers: owner.controllers.clone(),
+        soak: owner.soak.as_ref().map(|soak| pb::Soak {
+            since: timestamp(soak.since),
+            until: timestamp(soak.until),
+            pinned_images: soak.pinned_images.iter().cloned().collect(),
+        }),
     }
+}
+
+fn soak(message: pb::Soak) -> Option<Soak> {
+    let mut soak = Soak::default();
+    soak.since = time(message.since)?;
+    soak.until = time(message.until);
+    soak.pinned_images = message.pinned_images.into_iter().collect();
+    Some(soak)
 }
 
 impl From<pb::Owner> for Owner {
@@ -115,6 +134,7 @@ impl From<pb::Owner> for Owner {
         owner.required = message.required.into_iter().collect();
         owner.releases = message.releases.into_iter().map(Into::into).collect();
         owner.controllers = message.controllers;
+        owner.soak = message.soak.and_then(soak);
         owner
     }
 }

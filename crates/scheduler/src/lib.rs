@@ -31,7 +31,7 @@ use slipway_api::http;
 use slipway_api::pb::{self, agent_request, question::Question};
 use slipway_api::tls::{self, KeyFiles};
 use slipway_core::gate::Assessor;
-use slipway_core::time::Wake;
+use slipway_core::time::{Timestamp, Wake};
 use tokio::sync::watch;
 
 use crate::metrics::Metrics;
@@ -98,13 +98,17 @@ async fn lead(agent: &Arc<Agent>, metrics: &Metrics, reservation_limit: Duration
     let mut preflights = Preflights::default();
     let mut bypass = None;
     let mut runs = runs::Supervisor::new(agent.clone());
+    let mut confirmations = tokio::time::interval(surveys::CONFIRM_EVERY);
+    confirmations.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     loop {
         let (mut wake, began) = (Wake::default(), Instant::now());
+        let mut is_surveyed = false;
         agent.view(|view| {
             let mut assessor = Assessor::new(view.judge);
             let waiting = held.sweep(view, &mut assessor, &surveys.latest, &mut wake);
             if waiting.needs_survey || surveys.is_due(view, &mut wake) {
                 surveys.take(agent, view, &mut assessor, &mut preflights);
+                is_surveyed = true;
                 reporter.report(view, &surveys.latest.findings, &waiting.by_gate);
             }
             wake.merge(surveys.latest.wake);
@@ -117,11 +121,27 @@ async fn lead(agent: &Arc<Agent>, metrics: &Metrics, reservation_limit: Duration
             metrics.held_pods.set(waiting.total.into());
         });
         let rest = rest_after(began);
+        let news = async {
+            tokio::select! {
+                _ = async { rest.await; changes.changed().await } => {}
+                () = sleep_until(wake) => {}
+            }
+        };
+        // Until there is news, a survey that was just taken holds. Confirming it needs no new one.
+        let confirm = async {
+            loop {
+                confirmations.tick().await;
+                surveys.confirm_soaks(
+                    agent,
+                    if is_surveyed { Timestamp::now() } else { surveys.latest.taken_at },
+                );
+            }
+        };
         tokio::select! {
-            _ = async { rest.await; changes.changed().await } => {}
-            () = sleep_until(wake) => {}
-            () = held.write() => {}
             request = agent.request() => answer(agent, request, &mut preflights, &held.overdue),
+            () = held.write() => {}
+            () = news => {}
+            () = confirm => {}
         }
     }
 }

@@ -18,6 +18,8 @@ use tokio::task::{AbortHandle, JoinSet};
 use crate::checks::{Attempt, Checker, Slot};
 
 const JOB_GRACE: Duration = Duration::from_secs(30);
+/// An app's run begins once no further workload has joined it for this long.
+const GATHERING: Duration = Duration::from_secs(5);
 
 /// A revision, a check, and the generation of its run.
 type RunKey = (String, String, u32);
@@ -47,8 +49,9 @@ impl Supervisor {
             let Some(revision) = view.desired.revisions.get(id) else { continue };
             for run in usage.running.iter().filter_map(|check| revision.runs.get(check)) {
                 if run.state.is_open() {
-                    let key = (id.clone(), run.check.clone(), run.generation);
-                    self.keep_running(&key, run, &usage.lineage);
+                    let runner = view.judge.runner(revision, run);
+                    let key = (runner.id.clone(), run.check.clone(), run.generation);
+                    self.keep_running(&key, &runner.runs[&run.check], &usage.lineage);
                     open.insert(key);
                 } else if run.state == RunState::Passed
                     && run.role == RunRole::Required
@@ -127,10 +130,9 @@ impl Task {
         while self.run.state.is_open() {
             let (spec, revision) = self.ready_to_attempt().await;
             if self.run.state == RunState::Pending {
-                let waiting = if spec.source() == Some(ResultSource::Verdict) {
-                    "waiting for `slipway approve`"
-                } else {
-                    "started"
+                let waiting = match spec.source() {
+                    Some(ResultSource::Verdict) => "waiting for `slipway approve`",
+                    _ => "started",
                 };
                 self.run.start(waiting, Timestamp::now());
                 report(&self.agent, &self.revision, &self.run);
@@ -159,6 +161,9 @@ impl Task {
                 .map_or(Duration::MAX, |deadline| elapsed(Timestamp::now(), deadline) + grace);
             tokio::time::timeout(left, self.attempt_and_pause(&spec, &revision, slot)).await.ok();
             if self.run.state.is_open() && is_overdue(&self.run) {
+                if spec.source() == Some(ResultSource::Server) {
+                    self.take_stored_message();
+                }
                 self.run.time_out(&spec, Timestamp::now());
             }
         }
@@ -170,16 +175,49 @@ impl Task {
         }
     }
 
-    /// Waits for the Check to exist and for those that it runs after to pass.
+    fn take_stored_message(&mut self) {
+        self.agent.view(|view| {
+            let revision = view.desired.revisions.get(&self.revision);
+            if let Some(stored) = revision.and_then(|revision| revision.runs.get(&self.run.check)) {
+                self.run.message.clone_from(&stored.message);
+            }
+        });
+    }
+
+    /// Waits until nothing stands in the run's way. Workloads that are applied together appear one by one, so
+    /// an app's run also waits for those, unless they say which version of it they are.
     async fn ready_to_attempt(&mut self) -> (Arc<CheckSpec>, Arc<Revision>) {
+        loop {
+            let (spec, revision) = self.unblocked().await;
+            if self.run.lead.is_empty()
+                || self.run.state != RunState::Pending
+                || !revision.app_version.is_empty()
+            {
+                return (spec, revision);
+            }
+            let members = || self.agent.view(|view| view.judge.round(&self.run).len());
+            let before = members();
+            if tokio::time::timeout(GATHERING, self.agent.wait_until(|| members() > before)).await.is_err() {
+                return self.unblocked().await;
+            }
+        }
+    }
+
+    /// Waits for the Check to exist and for those that it runs after to pass.
+    async fn unblocked(&mut self) -> (Arc<CheckSpec>, Arc<Revision>) {
         let mut changes = self.agent.changes.subscribe();
         loop {
             let ready = self.agent.view(|view| {
                 let spec = view.desired.config.check(&self.run.check)?;
                 let revision =
                     view.desired.revisions.get(&self.revision).ok_or("the revision is not recorded")?;
-                blocker(spec, revision)
-                    .map_or(Ok((spec.clone(), revision.clone())), |first| Err(format!("runs after {first}")))
+                if let Some(first) = blocker(spec, revision) {
+                    return Err(format!("runs after {first}"));
+                }
+                match view.judge.obstacle_in_app(revision, &self.run, spec) {
+                    Some(why) => Err(why),
+                    None => Ok((spec.clone(), revision.clone())),
+                }
             });
             match ready {
                 Ok(ready) => return ready,
@@ -200,7 +238,7 @@ impl Task {
             .with("check", &self.run.check)
             .with("type", spec.type_name());
         let outcome = match &seen {
-            _ if spec.source() == Some(ResultSource::Verdict) => None,
+            _ if matches!(spec.source(), Some(ResultSource::Verdict | ResultSource::Server)) => None,
             Some(look) => {
                 Some(Outcome::of(look.verdict.is_ok(), look.verdict.clone().unwrap_or_else(|saw| saw)))
             }

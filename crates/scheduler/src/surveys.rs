@@ -17,6 +17,8 @@ const PAUSE: Duration = Duration::from_millis(500);
 const REFRESH: Duration = Duration::from_secs(600);
 /// A report that the stream has not shown after this long is sent again.
 const RESEND: Duration = Duration::from_secs(4);
+/// The server is told this often that the soaks in the store still hold.
+pub const CONFIRM_EVERY: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Surveys {
@@ -24,6 +26,8 @@ pub struct Surveys {
     next: Timestamp,
     generation: u64,
     refreshed: HashMap<String, Instant>,
+    /// The store had every soak of the latest survey.
+    are_soaks_stored: bool,
 }
 
 impl Surveys {
@@ -44,8 +48,11 @@ impl Surveys {
         self.generation = view.desired.generation;
         self.refreshed.retain(|_, at| at.elapsed() < REFRESH);
         let previews = preflights.previews(view);
-        let mut survey = Survey::take(assessor, &view.desired.enforcements, &previews);
+        let mut survey = self.latest.next(assessor, &view.desired.enforcements, &previews);
 
+        self.are_soaks_stored = survey.usage.iter().all(|(id, usage)| {
+            view.desired.revisions.get(id).is_none_or(|stored| has_no_false_soak(stored, &usage.sighting))
+        });
         let mut reports = Vec::new();
         for (id, usage) in &survey.usage {
             let is_recorded =
@@ -82,6 +89,20 @@ impl Surveys {
         }
         self.latest = survey;
     }
+
+    /// `as_of` is the last time at which the latest survey is known to have held.
+    pub fn confirm_soaks(&self, agent: &Agent, as_of: Timestamp) {
+        if self.are_soaks_stored && agent.has_fresh_view() {
+            agent.confirm_soaks(as_of);
+        }
+    }
+}
+
+/// A soak that the store has yet to hear of promotes nothing, and so does no harm.
+fn has_no_false_soak(stored: &Revision, sighting: &Revision) -> bool {
+    sighting.owners.iter().all(|(name, seen)| {
+        stored.owners.get(name).is_none_or(|owner| owner.soak.is_none() || owner.soak == seen.soak)
+    })
 }
 
 /// Whether the sighting would add nothing to the record.

@@ -7,6 +7,7 @@ mod feed;
 mod janitor;
 mod metrics;
 mod page;
+mod promoter;
 #[cfg(test)]
 #[path = "../../core/tests/parsers/property.rs"]
 mod property;
@@ -129,6 +130,7 @@ pub fn start_with_connections(
             served = serve => served.context("the gRPC server failed"),
             fatal = feed::listen(&app, &ready) => Err(fatal),
             () = janitor::run(&app, retention) => bail!("the janitor stopped"),
+            () = promoter::run(&app) => bail!("the promoter stopped"),
             () = report_health => bail!("health reporting stopped"),
             () = overdue => Ok(()),
         }

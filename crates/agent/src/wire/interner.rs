@@ -12,6 +12,7 @@ pub struct Interner {
     pub(super) labels: Pool<Labels>,
     pub(super) owners: Pool<OwnerRef>,
     pub(super) containers: Pool<Vec<Container>>,
+    pub(super) images: Pool<[String]>,
     pub(super) needs: Pool<Needs>,
     pub(super) conditions: Pool<Condition>,
 }

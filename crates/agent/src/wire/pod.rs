@@ -114,6 +114,8 @@ lenient! {
 
     struct ContainerStatus {
         name: String,
+        #[serde(rename = "imageID")]
+        image_id: String,
         allocated_resources: Labels,
         resources: Option<Requirements>,
     }
@@ -142,6 +144,22 @@ impl Pod {
             held.raise_to(&container.resources.requested());
         }
         held
+    }
+
+    /// An id with no `@` is that of an image which came from no registry, and is no digest to pull by.
+    fn pinned_images(&self) -> Vec<String> {
+        let pin = |status: &ContainerStatus| {
+            let (_, digest) = status.image_id.rsplit_once('@')?;
+            let mut containers = self.spec.containers.iter().chain(&self.spec.init_containers);
+            let image = &containers.find(|container| container.name == status.name)?.image;
+            (!image.contains('@')).then(|| format!("{image}@{digest}"))
+        };
+        self.status
+            .container_statuses
+            .iter()
+            .chain(&self.status.init_container_statuses)
+            .filter_map(pin)
+            .collect()
     }
 
     fn is_resize_infeasible(&self) -> bool {
@@ -285,6 +303,7 @@ impl Wire for Pod {
         let is_pinned = needs.names_a_node() || self.metadata.writes_of("nodeName").next().is_some();
         let is_nominated_by_us =
             self.status.nominated_node_name.is_some() && self.metadata.is_nominated_by_us();
+        let pinned_images = self.pinned_images();
         let Pod { metadata, spec, status } = self;
         let condition = |name: &str| status.conditions.iter().find(|condition| condition.r#type == name);
         let refusal = condition("PodScheduled")
@@ -335,6 +354,8 @@ impl Wire for Pod {
             },
             has_succeeded: status.phase == "Succeeded",
             ready: condition("Ready").is_some_and(|ready| ready.status == "True"),
+            readiness_changed: condition("Ready").and_then(|ready| ready.last_transition_time),
+            pinned_images: (!pinned_images.is_empty()).then(|| interner.images.share(pinned_images)),
             unschedulable: refusal.is_some(),
             unschedulable_since: refusal.and_then(|refusal| refusal.last_transition_time),
             is_pinned,

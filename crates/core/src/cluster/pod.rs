@@ -34,6 +34,10 @@ pub struct Pod {
     pub phase: Phase,
     pub has_succeeded: bool,
     pub ready: bool,
+    /// When `ready` last changed.
+    pub readiness_changed: Option<Timestamp>,
+    /// The images that its kubelet runs, each as the pod names it and with its digest.
+    pub pinned_images: Option<Arc<[String]>>,
     /// A scheduler has looked and found no node.
     pub unschedulable: bool,
     /// What it said, and when it first refused the pod.

@@ -121,7 +121,8 @@ impl Findings {
             None => {}
         }
         let is_missing = |check: &&str| !judge.config.checks.contains_key(*check);
-        let missing: Vec<&str> = assessment.needs.iter().map(String::as_str).filter(is_missing).collect();
+        let named = assessment.needs.union(&assessment.post_checks);
+        let missing: Vec<&str> = named.map(String::as_str).filter(is_missing).collect();
         if !missing.is_empty() {
             let message = format!("it names a Check that does not exist: {}", crate::text::list(&missing, 5));
             self.add(TroubleKind::MissingCheck, message, pod, assessment);

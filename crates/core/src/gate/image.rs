@@ -41,6 +41,12 @@ impl<'a> Image<'a> {
     }
 }
 
+/// An image with neither has the tag `latest`.
+pub fn tag_and_digest(image: &str) -> (Option<&str>, Option<&str>) {
+    let image = Image::parse(image);
+    (image.tag, image.digest)
+}
+
 /// Whether `found` is the image `wanted`, perhaps after admission has pinned it or moved it to a mirror.
 pub fn is_same_image(wanted: &str, found: &str) -> bool {
     let (wanted, found) = (Image::parse(wanted), Image::parse(found));

@@ -32,6 +32,9 @@ pub struct Revision {
     pub is_released_by_owner: bool,
     /// Once it has been revoked: pods up to this age started on a release.
     pub released_until: Option<Timestamp>,
+    /// The app that its pods name, and the version that they give it. Either may be empty.
+    pub app: String,
+    pub app_version: String,
 }
 
 impl Revision {
@@ -49,6 +52,8 @@ impl Revision {
             owners: BTreeMap::new(),
             is_released_by_owner: false,
             released_until: None,
+            app: String::new(),
+            app_version: String::new(),
         }
     }
 
@@ -113,6 +118,10 @@ impl Revision {
         if self.image.is_empty() {
             self.image.clone_from(&seen.image);
         }
+        if self.app.is_empty() {
+            self.app.clone_from(&seen.app);
+            self.app_version.clone_from(&seen.app_version);
+        }
         for (name, sighting) in &seen.owners {
             if let Some(owner) = self.owner_mut(name) {
                 owner.observe(sighting);
@@ -161,7 +170,7 @@ impl Revision {
         Ok(())
     }
 
-    fn take_back_releases(&mut self, now: Timestamp) {
+    pub(super) fn take_back_releases(&mut self, now: Timestamp) {
         self.released_until = match self.released_at.take() {
             Some(_) => Some(now),
             None => self.released_until.or(Some(Timestamp::UNIX_EPOCH)),
@@ -211,7 +220,7 @@ impl Revision {
             };
         }
         let decided_by = if report.state.is_open() { "" } else { AGENT };
-        *run = Run { role: run.role, decided_by: decided_by.to_owned(), ..report };
+        *run = Run { role: run.role, lead: run.lead.clone(), decided_by: decided_by.to_owned(), ..report };
         Ok(())
     }
 

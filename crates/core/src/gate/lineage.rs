@@ -20,6 +20,11 @@ const VERSION_KEYS: [&str; 3] = ["slipway.dev/version", "keptn.sh/version", "app
 const CONTAINER_KEY: &str = "keptn.sh/container";
 const CHECKS_KEY: &str = "slipway.dev/checks";
 const KEPTN_CHECK_KEYS: [&str; 2] = ["keptn.sh/pre-deployment-tasks", "keptn.sh/pre-deployment-evaluations"];
+const POST_CHECKS_KEY: &str = "slipway.dev/post-checks";
+const KEPTN_POST_CHECK_KEYS: [&str; 2] =
+    ["keptn.sh/post-deployment-tasks", "keptn.sh/post-deployment-evaluations"];
+const APP_KEYS: [&str; 3] = ["slipway.dev/app", "keptn.sh/app", "app.kubernetes.io/part-of"];
+const APP_VERSION_KEY: &str = "slipway.dev/app-version";
 const HOOK_KEYS: [&str; 2] = ["helm.sh/hook", "argocd.argoproj.io/hook"];
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -51,7 +56,11 @@ pub struct Lineage {
     pub progress_deadline: Option<Duration>,
     /// The names in `checks` are Keptn's, and so belong to the pod's namespace first.
     pub keptn_checks: bool,
+    /// The app that it is part of.
     pub keptn_app: Option<String>,
+    pub app_version: Option<String>,
+    /// The post-checks that are named by annotation.
+    pub post_checks: BTreeSet<String>,
     pub traceparent: Option<String>,
     /// The version was read from an owner that has since moved on to another template.
     pub outdated_version: bool,
@@ -65,8 +74,12 @@ impl Lineage {
         self.keptn_checks.then(|| crate::import::keptn_check_name(&self.identity.namespace, check))
     }
 
+    pub fn app_or_workload(&self) -> &str {
+        self.keptn_app.as_deref().unwrap_or(&self.identity.workload)
+    }
+
     pub(super) fn excess_of_checks(&self) -> Option<String> {
-        let named = self.checks.len() + self.custom_owner_checks.len();
+        let named = self.checks.len() + self.custom_owner_checks.len() + self.post_checks.len();
         (named > MAX_NAMED_CHECKS)
             .then(|| format!("it names {named} checks, and the limit is {MAX_NAMED_CHECKS}"))
     }
@@ -212,13 +225,15 @@ impl<'a> Sources<'a> {
         self.find(keys).map(|(_, value)| value)
     }
 
-    /// Every source adds to the list, so that a pod cannot drop what its owner names.
+    /// Every source adds to a list of checks, so that a pod cannot drop what its owner names.
+    fn of_checks(&self, family: &Family<'_>) -> impl Iterator<Item = &(Origin, &'a Labels)> {
+        let is_set_current = family.parent_is_current();
+        self.0.iter().filter(move |(origin, _)| !(*origin == Origin::ReplicaSet && is_set_current))
+    }
+
     fn checks(&self, family: &Family<'_>) -> BTreeMap<String, bool> {
         let mut checks = BTreeMap::new();
-        for (origin, source) in &self.0 {
-            if *origin == Origin::ReplicaSet && family.parent_is_current() {
-                continue;
-            }
+        for (origin, source) in self.of_checks(family) {
             for name in checks_in(source) {
                 checks.entry(name).or_insert(*origin == Origin::Pod);
             }
@@ -228,7 +243,17 @@ impl<'a> Sources<'a> {
 }
 
 fn checks_in(source: &Labels) -> impl Iterator<Item = String> {
-    let keys: &[&str] = if source.contains_key(CHECKS_KEY) { &[CHECKS_KEY] } else { &KEPTN_CHECK_KEYS };
+    names_under(source, if source.contains_key(CHECKS_KEY) { &[CHECKS_KEY] } else { &KEPTN_CHECK_KEYS })
+}
+
+fn post_checks_in(source: &Labels) -> impl Iterator<Item = String> {
+    names_under(
+        source,
+        if source.contains_key(POST_CHECKS_KEY) { &[POST_CHECKS_KEY] } else { &KEPTN_POST_CHECK_KEYS },
+    )
+}
+
+fn names_under(source: &Labels, keys: &'static [&'static str]) -> impl Iterator<Item = String> {
     let names = keys.iter().filter_map(|key| source.get(*key)).flat_map(|list| list.split(','));
     names.map(str::trim).filter(|name| !name.is_empty()).map(tidy)
 }
@@ -276,8 +301,12 @@ fn describe(pod: &Pod, family: &Family<'_>, cluster: &Cluster) -> Lineage {
     let custom = custom_owner::read(family.top_owner.map(|owner| &**owner), top, cluster);
     let custom_sources = || custom.found.iter().flat_map(|owner| [&owner.annotations, &owner.labels]);
     let custom_owner_checks = custom_sources().flat_map(checks_in).filter(|name| !checks.contains_key(name));
-    let keptn_checks = sources.find(&KEPTN_CHECK_KEYS).is_some()
-        || custom_sources().any(|source| KEPTN_CHECK_KEYS.iter().any(|key| source.contains_key(*key)));
+    let all_sources = || sources.of_checks(family).map(|(_, source)| *source).chain(custom_sources());
+    let keptn_checks = [KEPTN_CHECK_KEYS, KEPTN_POST_CHECK_KEYS].iter().any(|keys| {
+        sources.find(keys).is_some()
+            || custom_sources().any(|source| keys.iter().any(|key| source.contains_key(*key)))
+    });
+    let post_checks = all_sources().flat_map(post_checks_in).collect();
 
     let differs = |wanted: &Container| {
         containers
@@ -312,7 +341,9 @@ fn describe(pod: &Pod, family: &Family<'_>, cluster: &Cluster) -> Lineage {
         is_changed_in_place: family.template.is_some_and(|template| template.containers.iter().any(differs)),
         progress_deadline: top.and_then(|top| top.workload.as_ref()?.progress_deadline),
         keptn_checks,
-        keptn_app: sources.text(&["keptn.sh/app", "app.kubernetes.io/part-of"]).map(tidy),
+        keptn_app: sources.text(&APP_KEYS).map(tidy),
+        app_version: sources.text(&[APP_VERSION_KEY]).map(tidy),
+        post_checks,
         traceparent: sources.text(&["slipway.dev/traceparent", "traceparent"]).map(tidy),
         outdated_version: mutable_version && family.has_moved_on_from(pod),
         mutable_version,

@@ -5,12 +5,18 @@
 
 use std::collections::BTreeSet;
 
+use super::Soak;
 use crate::schema::{Labels, choice};
 use crate::time::Timestamp;
 
 /// Pods with no owner share one record, and so do Jobs with none: each comes once, under a new name.
 pub const ANY_POD: &str = "Pod";
 pub const ANY_JOB: &str = "Job";
+
+/// Whether the pods of the owner with this key end by themselves.
+pub(super) fn runs_to_completion(owner: &str) -> bool {
+    owner == ANY_JOB || owner.starts_with("CronJob/")
+}
 
 const MAX_RELEASES: usize = 8;
 const MAX_CONTROLLERS: usize = 16;
@@ -40,6 +46,8 @@ pub struct Owner {
     pub releases: Vec<Release>,
     /// The UIDs of the controllers whose pods have run on one of those releases.
     pub controllers: Vec<String>,
+    /// `None` before its pods are Ready, and while they are broken.
+    pub soak: Option<Soak>,
 }
 
 impl Default for Owner {
@@ -52,6 +60,7 @@ impl Default for Owner {
             required: BTreeSet::new(),
             releases: Vec::new(),
             controllers: Vec::new(),
+            soak: None,
         }
     }
 }
@@ -82,6 +91,7 @@ impl Owner {
             self.readiness = seen.readiness;
         }
         self.is_present = seen.is_present;
+        self.soak.clone_from(&seen.soak);
         if !seen.is_present {
             return;
         }

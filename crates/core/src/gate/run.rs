@@ -58,6 +58,8 @@ pub struct Run {
     pub started_at: Option<Timestamp>,
     pub finished_at: Option<Timestamp>,
     pub decided_by: String,
+    /// Under `per: app`, the revision whose run stands for all that name it here. Otherwise empty.
+    pub lead: String,
 }
 
 impl Run {
@@ -74,6 +76,7 @@ impl Run {
             started_at: None,
             finished_at: None,
             decided_by: String::new(),
+            lead: String::new(),
         }
     }
 
@@ -125,6 +128,7 @@ impl Run {
                 *self = Run {
                     generation: self.generation.saturating_add(1),
                     message,
+                    lead: self.lead.clone(),
                     ..Run::pending(&check, self.role)
                 };
                 return Ok(());

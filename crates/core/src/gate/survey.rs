@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::adoption::{Candidate, idle_workloads};
-use super::owner::ANY_JOB;
+use super::owner::{ANY_JOB, runs_to_completion};
+use super::soak::{self, Past, Sample};
 use super::{
     Assessment, Assessor, Enforcement, Enforcements, Findings, Grant, Judge, Lineage, Owner, Preview,
     Readiness, Revision, RunRole, TroubleKind, UnreadOwner, Verdict,
@@ -46,6 +47,7 @@ pub struct Survey {
     pub gone_namespaces: Vec<String>,
     pub findings: Findings,
     pub wake: Wake,
+    pub taken_at: Timestamp,
 }
 
 /// Pods of one controller that are judged alike.
@@ -61,8 +63,19 @@ impl Survey {
         records: &'a Enforcements,
         preflights: &[Preview],
     ) -> Survey {
+        Survey::default().next(assessor, records, preflights)
+    }
+
+    /// The survey that follows this one. A break that this one saw counts even if the store never heard of it.
+    pub fn next<'a>(
+        &self,
+        assessor: &mut Assessor<'a>,
+        records: &'a Enforcements,
+        preflights: &[Preview],
+    ) -> Survey {
         let judge = assessor.judge;
-        let mut surveyor = Surveyor { judge, records, survey: Survey::default(), unsettled: BTreeSet::new() };
+        let survey = Survey { taken_at: judge.now, ..Survey::default() };
+        let mut surveyor = Surveyor { judge, records, survey, unsettled: BTreeSet::new() };
         let groups = surveyor.group_pods(assessor);
         let changed = surveyor.changed_enforcements();
 
@@ -81,6 +94,7 @@ impl Survey {
             surveyor.note_lateness(group);
         }
         surveyor.note_absent_owners();
+        surveyor.note_soaks(&groups, self);
 
         let Surveyor { mut survey, unsettled, .. } = surveyor;
         survey.enforcements = changed.into_values().collect();
@@ -216,6 +230,8 @@ impl<'a> Surveyor<'a> {
             let mut sighting =
                 Revision::with_template(cluster, identity, &assessment.template, Timestamp::UNIX_EPOCH);
             sighting.image.clone_from(&lineage.image);
+            sighting.app = lineage.keptn_app.clone().unwrap_or_default();
+            sighting.app_version = lineage.app_version.clone().unwrap_or_default();
             sighting.traceparent = lineage.traceparent.clone().unwrap_or_default();
             Usage { sighting, running: BTreeSet::new(), lineage }
         })
@@ -378,6 +394,38 @@ impl<'a> Surveyor<'a> {
             for pod in started {
                 let message = format!("no pod has become Ready within {} of its release", show(limit));
                 self.survey.findings.add(TroubleKind::NeverReady, message, pod, assessment);
+            }
+        }
+    }
+
+    fn note_soaks(&mut self, groups: &[Group<'a>], previous: &Survey) {
+        let mut samples: HashMap<(&str, &str), Sample> = HashMap::new();
+        for Group { assessment, pods } in groups {
+            let owner = assessment.lineage.owner.as_str();
+            let counts = |pod: &Pod| {
+                if runs_to_completion(owner) { pod.has_succeeded } else { self.is_past_holding(pod) }
+            };
+            for pod in pods.iter().filter(|pod| counts(pod)) {
+                samples.entry((&assessment.revision_id, owner)).or_default().add(pod);
+            }
+        }
+        let now = self.judge.now;
+        for (id, usage) in &mut self.survey.usage {
+            for (name, owner) in &mut usage.sighting.owners {
+                let past = match previous.usage.get(id).and_then(|usage| usage.sighting.owners.get(name)) {
+                    Some(seen) => Past { soak: seen.soak.as_ref(), seen_at: Some(previous.taken_at) },
+                    None => {
+                        let stored =
+                            self.judge.revisions.get(id).and_then(|revision| revision.owners.get(name));
+                        Past { soak: stored.and_then(|owner| owner.soak.as_ref()), seen_at: None }
+                    }
+                };
+                let sample = samples.get(&(id.as_str(), name.as_str()));
+                owner.soak = if runs_to_completion(name) {
+                    soak::of_job(&past, sample, now)
+                } else {
+                    soak::of_service(&past, sample, now)
+                };
             }
         }
     }

@@ -54,7 +54,7 @@ pub struct Assessment {
     pub prewarm: bool,
     /// The required checks that no release covers, whether or not they have passed. A bypass leaves these.
     pub needs: BTreeSet<String>,
-    /// Its Gates' post-checks, with those that they run after.
+    /// Its post-checks, with those that they run after.
     pub post_checks: BTreeSet<String>,
     /// Those of them that hold the revision because they have failed.
     pub revoked_by: BTreeSet<String>,
@@ -208,6 +208,13 @@ impl Judge<'_> {
             Ok(lineage) => lineage,
             Err(unknown) => return held(unknown.to_string(), assessment),
         };
+        let app = assessment.lineage.app_or_workload();
+        gates.retain(|gate| gate.covers_app(app));
+        assessment.gates.retain(|name| self.config.gates[name].spec.covers_app(app));
+        assessment.prewarm = gates.iter().all(|gate| gate.prewarm);
+        if gates.is_empty() && unreadable_gate.is_none() && !self.can_hold(pod) {
+            return Assessment { prewarm: true, ..Assessment::default() };
+        }
         self.gather_checks(&gates, &mut assessment);
 
         // Checks for the pod of a check would make another such pod, and so on without end.
@@ -278,19 +285,22 @@ impl Judge<'_> {
             for check in &gate.checks {
                 self.want(&mut assessment.checks, check, role);
             }
-            // A hook runs before there is anything to test.
-            if assessment.lineage.is_hook {
-                continue;
-            }
-            for check in self.with_predecessors(&gate.post_checks) {
-                self.want(&mut assessment.checks, &check, RunRole::Post);
-                assessment.post_checks.insert(check);
-            }
         }
         let is_audited = gates.iter().any(|gate| gate.audit_annotated_checks);
         let role = if is_audited { RunRole::Audit } else { RunRole::Required };
         for name in assessment.lineage.named_checks() {
             self.want(&mut assessment.checks, &self.resolve(&assessment.lineage, name), role);
+        }
+        // A hook runs before there is anything to test.
+        if assessment.lineage.is_hook {
+            return;
+        }
+        let named = assessment.lineage.post_checks.iter();
+        let named: Vec<String> =
+            named.map(|name| self.resolve_post_check(&assessment.lineage, name)).collect();
+        for check in self.with_predecessors(gates.iter().flat_map(|gate| &gate.post_checks).chain(&named)) {
+            self.want(&mut assessment.checks, &check, RunRole::Post);
+            assessment.post_checks.insert(check);
         }
     }
 
@@ -312,6 +322,13 @@ impl Judge<'_> {
     pub(super) fn resolve(&self, lineage: &Lineage, name: &str) -> String {
         let local = lineage.local_name(name).filter(|local| self.config.checks.contains_key(local));
         local.unwrap_or_else(|| name.to_owned())
+    }
+
+    /// A Check runs once for a revision, so a task that is to run before and after has a twin named `NAME.post`.
+    fn resolve_post_check(&self, lineage: &Lineage, name: &str) -> String {
+        let check = self.resolve(lineage, name);
+        let twin = crate::import::post_check_name(&check);
+        if self.config.checks.contains_key(&twin) { twin } else { check }
     }
 
     /// The span of the pod's revision, whether or not any check applies to it.

@@ -9,7 +9,7 @@ use crate::schema::{Labels, PodTemplate, Reader, above_zero, between, choice, re
 use crate::text::quote;
 
 record! {
-    /// One test of a revision. Set exactly one of the seven types.
+    /// One test of a revision. Set exactly one of the eight types.
     pub struct CheckSpec {
         /// Passes when a URL answers as expected.
         http: Option<HttpCheck>,
@@ -29,7 +29,7 @@ record! {
         interval: Duration = "10s" => above_zero,
         /// The limit for one attempt: by default 10s, and 5m for a `job`.
         attempt_timeout: Option<Duration> => above_zero,
-        /// The limit for the whole run: by default 10m, and none for `external`, `window` and `canary`.
+        /// The limit for the whole run: by default 10m, and none for `external`, `window`, `canary` and `promoted`.
         timeout: Option<Duration> => above_zero,
         /// How many attempts may fail before the run does: by default any number, and none for a `job`.
         retries: Option<u32>,
@@ -37,11 +37,20 @@ record! {
         consecutive_passes: u32 = "1" => above_zero,
         /// Checks that must pass first. They are run even where no Gate names them.
         after: Vec<String> => names::object,
+        /// Passes when the same images have run well in another cluster.
+        promoted: Option<PromotedCheck>,
+        /// `app` runs it once for all the workloads of an app's version, and holds them all.
+        per: CheckScope = "revision",
     }
-    checked by check_one_type
+    checked by check_type
 }
 
-const TYPES: [&str; 7] = ["http", "grpc", "prometheus", "job", "external", "window", "canary"];
+choice! {
+    #[non_exhaustive]
+    pub enum CheckScope { Revision = "revision", App = "app" }
+}
+
+const TYPES: [&str; 8] = ["http", "grpc", "prometheus", "job", "external", "window", "canary", "promoted"];
 
 /// A Check's type, with its settings.
 #[derive(Clone, Copy, Debug)]
@@ -54,6 +63,7 @@ pub enum CheckKind<'a> {
     External(&'a ExternalCheck),
     Window(&'a WindowCheck),
     Canary(&'a CanaryCheck),
+    Promoted(&'a PromotedCheck),
 }
 
 /// Where a check's result comes from.
@@ -67,6 +77,8 @@ pub enum ResultSource {
     Verdict,
     /// The state of things now, which the agent knows without asking.
     Present,
+    /// The server, which knows every cluster.
+    Server,
 }
 
 impl CheckKind<'_> {
@@ -80,6 +92,7 @@ impl CheckKind<'_> {
             CheckKind::External(_) => "external",
             CheckKind::Window(_) => "window",
             CheckKind::Canary(_) => "canary",
+            CheckKind::Promoted(_) => "promoted",
         }
     }
 
@@ -89,11 +102,12 @@ impl CheckKind<'_> {
             CheckKind::Job(_) => ResultSource::Job,
             CheckKind::External(_) => ResultSource::Verdict,
             CheckKind::Window(_) | CheckKind::Canary(_) => ResultSource::Present,
+            CheckKind::Promoted(_) => ResultSource::Server,
         }
     }
 }
 
-fn check_one_type(spec: &CheckSpec, at: &mut Reader) {
+fn check_type(spec: &CheckSpec, at: &mut Reader) {
     let mut kinds = spec.kinds();
     let Some(first) = kinds.next() else {
         let types = TYPES.join(", ");
@@ -101,6 +115,12 @@ fn check_one_type(spec: &CheckSpec, at: &mut Reader) {
     };
     for extra in kinds {
         at.problem_at(extra.name(), format!("a check has one type, and this one has {}", first.name()));
+    }
+    if spec.per == CheckScope::App && matches!(first.source(), ResultSource::Present | ResultSource::Server) {
+        at.problem_at(
+            "per",
+            format!("a {} check is looked at for each release, and has no run to share", first.name()),
+        );
     }
 }
 
@@ -114,6 +134,7 @@ impl CheckSpec {
             self.external.as_ref().map(CheckKind::External),
             self.window.as_ref().map(CheckKind::Window),
             self.canary.as_ref().map(CheckKind::Canary),
+            self.promoted.as_ref().map(CheckKind::Promoted),
         ];
         kinds.into_iter().flatten()
     }
@@ -143,7 +164,7 @@ impl CheckSpec {
 
     pub fn run_limit(&self) -> Option<Duration> {
         match self.source() {
-            Some(ResultSource::Verdict | ResultSource::Present) => self.timeout,
+            Some(ResultSource::Verdict | ResultSource::Present | ResultSource::Server) => self.timeout,
             Some(ResultSource::Call | ResultSource::Job) | None => {
                 self.timeout.or(Some(Duration::from_secs(600)))
             }
@@ -355,5 +376,17 @@ record! {
         name: String => names::object,
         /// The share of the nodes that it should run on that must be healthy.
         min_healthy_percent: u32 = "100" => between(1, 100),
+    }
+}
+
+record! {
+    #[non_exhaustive]
+    pub struct PromotedCheck {
+        /// The cluster in which the images must have been released, and have passed their post-checks.
+        cluster: String => names::object,
+        /// For how long they must have been Ready there without a break.
+        soak: Duration = "0s",
+        /// The namespaces there that count. Leave it out for all.
+        namespaces: Vec<String> => names::namespace,
     }
 }

@@ -50,6 +50,8 @@ record! {
         on_post_check_failure: PostCheckPolicy = "report",
         /// How long a release may go without a Ready pod: by default a Deployment's progress deadline, else 10m.
         ready_timeout: Option<Duration> => above_zero,
+        /// The apps that it covers. A workload that names no app is one by itself. Leave it out for all.
+        apps: Vec<String> => names::not_blank,
     }
     checked by check_gate
 }
@@ -75,12 +77,16 @@ impl GateSpec {
         self.covers_namespace(name) && self.namespace_selector.matches(labels)
     }
 
+    pub fn covers_app(&self, app: &str) -> bool {
+        self.apps.is_empty() || self.apps.iter().any(|listed| listed == app)
+    }
+
     /// By name alone.
     pub fn covers_namespace(&self, namespace: &str) -> bool {
         self.namespaces.is_empty() || self.namespaces.iter().any(|listed| listed == namespace)
     }
 
-    /// Leaves `namespaceSelector` aside.
+    /// Leaves `namespaceSelector` and `apps` aside.
     pub fn covers(&self, namespace: &str, labels: &Labels) -> bool {
         self.covers_namespace(namespace) && self.selector.matches(labels)
     }

@@ -127,6 +127,12 @@ fn read(document: &Node, default_cluster: &str, at: &mut Reader) -> Option<Manif
         at.problem_at("spec", format!("nested more than {MAX_SPEC_DEPTH} levels deep"));
     }
     let cluster = metadata.cluster.clone().unwrap_or_else(|| default_cluster.to_owned());
+    if let Spec::Check(check) = &spec
+        && check.promoted.as_ref().is_some_and(|from| from.cluster == cluster && from.namespaces.is_empty())
+    {
+        let message = "this is the Check's own cluster; name another, or the namespaces to promote from";
+        at.key("spec", |at| at.key("promoted", |at| at.problem_at("cluster", message)));
+    }
     let key = Key { cluster, kind, name: metadata.name.clone() };
     at.key("metadata", |at| at.sound(&["name", "cluster"])).then_some(Manifest { key, metadata, spec, json })
 }

@@ -12,7 +12,7 @@ use slipway_agent::Agent;
 use slipway_agent::kubernetes::{explain, has_code};
 use slipway_core::gate::attempt::Outcome;
 use slipway_core::gate::{CHECK_JOB_LABEL, RunRole, RunState, is_same_image, job_template};
-use slipway_core::spec::JobCheck;
+use slipway_core::spec::{CheckScope, JobCheck};
 use slipway_core::text::shorten;
 use slipway_core::time::{Timestamp, after, elapsed};
 
@@ -26,13 +26,14 @@ const RETRY: Duration = Duration::from_secs(1);
 fn environment(attempt: &Attempt<'_>) -> Vec<EnvVar> {
     let (identity, traceparent) = (&attempt.revision.identity, attempt.trace.to_string());
     let app = attempt.lineage.keptn_app.as_ref().unwrap_or(&identity.workload);
+    let app_version = attempt.revision.version_in_app().to_owned();
     let keptn = json!({
         "workloadName": format!("{app}-{}", identity.workload),
         "appName": app,
-        "appVersion": identity.version,
+        "appVersion": app_version,
         "workloadVersion": identity.version,
         "taskType": if attempt.run.role == RunRole::Post { "post" } else { "pre" },
-        "objectType": "Workload",
+        "objectType": if attempt.spec.per == CheckScope::App { "App" } else { "Workload" },
         "metadata": {"traceparent": traceparent},
     });
     let variables = [
@@ -40,6 +41,8 @@ fn environment(attempt: &Attempt<'_>) -> Vec<EnvVar> {
         ("SLIPWAY_NAMESPACE", &identity.namespace),
         ("SLIPWAY_WORKLOAD", &identity.workload),
         ("SLIPWAY_VERSION", &identity.version),
+        ("SLIPWAY_APP", app),
+        ("SLIPWAY_APP_VERSION", &app_version),
         ("SLIPWAY_IMAGES", &identity.images.join(" ")),
         ("TRACEPARENT", &traceparent),
         ("KEPTN_CONTEXT", &keptn.to_string()),

@@ -127,6 +127,9 @@ async fn progress(writer: &mut Writer, cluster: &str, report: pb::RunProgress) -
     if run.state.clears() && (has_type("external") || spec.is_null()) {
         return Ok(Err("an agent cannot pass an external check, or one that does not exist".into()));
     }
+    if run.state.clears() && has_type("promoted") {
+        return Ok(Err("only the server passes a promoted check".into()));
+    }
     change(writer, cluster, &report.revision_id, |revision, _| {
         revision.progress(run, has_type("window") || has_type("canary"))
     })

@@ -17,7 +17,13 @@ fn validate(cluster: &str, reported: &Revision) -> Verdict {
         .chain(reported.runs.keys())
         .chain(reported.owners.keys())
         .chain(checks_of_owners);
-    let mut texts = identity.images.iter().chain([&reported.image, &reported.template]);
+    let soaks = reported.owners.values().filter_map(|owner| owner.soak.as_ref());
+    let mut texts = identity.images.iter().chain(soaks.flat_map(|soak| &soak.pinned_images)).chain([
+        &reported.image,
+        &reported.template,
+        &reported.app,
+        &reported.app_version,
+    ]);
     if !all_names.all(|name| is_name(name))
         || !texts.all(|text| *text == printable(text))
         || names::namespace(&identity.namespace).is_err()
@@ -46,6 +52,9 @@ pub(super) async fn seen(writer: &mut Writer, cluster: &str, reported: Revision)
     }
     take_verdicts_by_image(writer, cluster, &mut revision, &new_checks).await?;
     revision.observe(&reported);
+    for check in new_checks {
+        writer.join_round(cluster, &mut revision, check).await?;
+    }
     writer.save(cluster, stored.as_ref(), &revision).await.map(Ok)
 }
 

@@ -15,10 +15,10 @@ use slipway_core::text::{list as list_of, printable, quote, shorten};
 use tonic::Code;
 
 use super::config::not_found;
-use crate::App;
 use crate::access::{ADMINS, Caller, DECIDERS};
 use crate::error::{Error, Result};
 use crate::store::Writer;
+use crate::{App, promoter};
 
 const MAX_REASON_CHARS: usize = 2000;
 /// Keeps the cluster's lock for about a second.
@@ -83,7 +83,12 @@ pub async fn decide(app: Arc<App>, caller: Caller, request: pb::DecideRequest) -
     }
     let reason = printable(&request.reason);
     let ruling = Ruling { caller: &caller, cluster: &cluster, check: &request.check, action, reason };
-    let mut writer = app.store.write(&cluster).await?;
+    let (mut writer, dependents) = match action {
+        Action::Reject | Action::Revoke => promoter::write_with_dependents(&app.store, &cluster).await?,
+        Action::Approve | Action::Retry | Action::Override => {
+            (app.store.write(&cluster).await?, Default::default())
+        }
+    };
     let response = match name {
         Some(name) => {
             let mut given = None;
@@ -103,6 +108,9 @@ pub async fn decide(app: Arc<App>, caller: Caller, request: pb::DecideRequest) -
             ruling.give(&mut writer, revision.ok_or_else(missing)?).await?
         }
     };
+    if !dependents.is_empty() {
+        promoter::withdraw(&mut writer, &cluster, &dependents).await?;
+    }
     writer.commit_traced(&caller.traceparent).await?;
     Ok(response)
 }
@@ -158,6 +166,12 @@ impl Ruling<'_> {
             return Ok(revisions);
         }
         revisions.retain(|revision| !is_moot(revision));
+        // Services of one app may have one image, and a verdict on any of them goes to all.
+        let lead_of = |revision: &Revision| revision.runs.get(self.check).map(|run| run.lead.clone());
+        let lead = revisions.first().and_then(lead_of).filter(|lead| !lead.is_empty());
+        if lead.is_some() && revisions.iter().all(|revision| lead_of(revision) == lead) {
+            revisions.truncate(1);
+        }
         let choices: Vec<_> = revisions.iter().map(describe_with_owners).collect();
         for_one_verdict(revisions, matches!(self.action, Action::Reject | Action::Revoke)).ok_or_else(|| {
             let what = if name.image.is_some() { "image" } else { "version" };

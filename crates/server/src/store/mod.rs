@@ -2,12 +2,14 @@
 
 mod agents;
 mod approvals;
+mod apps;
 mod clusters;
 mod connections;
 mod decisions;
 mod early_verdicts;
 mod enforcements;
 mod log;
+mod promotions;
 mod resources;
 mod retention;
 mod revisions;
@@ -18,6 +20,7 @@ pub use agents::Presence;
 pub use connections::timely;
 pub use early_verdicts::EarlyVerdict;
 pub use log::{Commit, Continuation, Head, Position, Snapshot, Wanted};
+pub use promotions::Promotion;
 pub use resources::Row as ResourceRow;
 pub use writer::Writer;
 

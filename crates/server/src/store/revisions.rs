@@ -78,6 +78,8 @@ fn record_of(revision: &Revision) -> Vec<u8> {
         owners: whole.owners,
         released_by_owner: whole.released_by_owner,
         released_until: whole.released_until,
+        app: whole.app,
+        app_version: whole.app_version,
         ..Default::default()
     };
     record.encode_to_vec()
@@ -97,6 +99,7 @@ struct RunRow {
     started_at: Option<SqlTime>,
     finished_at: Option<SqlTime>,
     decided_by: String,
+    lead: String,
 }
 
 /// A state from a later version holds the pod.
@@ -142,7 +145,7 @@ async fn with_runs(
 ) -> Result<Vec<(i64, Revision)>> {
     let run_rows: Vec<RunRow> = sqlx::query_as(
         "SELECT revision_id, check_name, state, role, message, generation, attempts, failures, consecutive_passes,
-                started_at, finished_at, decided_by
+                started_at, finished_at, decided_by, lead
          FROM runs WHERE cluster = $1 AND revision_id = ANY($2)",
     )
     .bind(cluster)
@@ -164,6 +167,7 @@ async fn with_runs(
             started_at: row.started_at.map(SqlTime::to_jiff),
             finished_at: row.finished_at.map(SqlTime::to_jiff),
             decided_by: row.decided_by,
+            lead: row.lead,
         };
         runs.entry(row.revision_id).or_default().insert(run.check.clone(), run);
     }
@@ -201,6 +205,21 @@ pub(super) async fn by_id(
             .fetch_all(&mut *connection)
             .await?;
     Ok(with_runs(connection, cluster, rows).await?.pop().map(|(_, revision)| revision))
+}
+
+/// Newest first.
+pub(super) async fn by_ids(
+    connection: &mut PgConnection,
+    cluster: &str,
+    ids: &[String],
+) -> Result<Vec<Revision>> {
+    let sql = concat!(
+        "SELECT ",
+        columns!(),
+        " FROM revisions WHERE cluster = $1 AND id = ANY($2) ORDER BY serial DESC"
+    );
+    let rows = sqlx::query_as(sql).bind(cluster).bind(ids).fetch_all(&mut *connection).await?;
+    Ok(with_runs(connection, cluster, rows).await?.into_iter().map(|(_, revision)| revision).collect())
 }
 
 /// Newest first.
@@ -272,7 +291,7 @@ impl Writer {
     }
 
     /// Stores `revision`, and announces it if it differs from `before`. Either way it counts as seen.
-    pub async fn save(
+    pub async fn save_alone(
         &mut self,
         cluster: &str,
         before: Option<&Revision>,
@@ -281,9 +300,10 @@ impl Writer {
         let Identity { namespace, workload, version, images } = &revision.identity;
         sqlx::query(
             "INSERT INTO revisions (cluster, id, namespace, workload, version, images, traceparent, created_at, seen_at, released_at,
-                                    revocations, record, present, one_off)
-             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $9, $10, $11, $12, $13)
-             ON CONFLICT (cluster, id) DO UPDATE SET seen_at = $8, released_at = $9, revocations = $10, record = $11, present = $12, one_off = $13",
+                                    revocations, record, present, one_off, app, awaits_release)
+             VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $8, $9, $10, $11, $12, $13, $14, $15)
+             ON CONFLICT (cluster, id) DO UPDATE SET seen_at = $8, released_at = $9, revocations = $10, record = $11, present = $12, one_off = $13,
+                 app = $14, awaits_release = $15",
         )
         .bind(cluster)
         .bind(&revision.id)
@@ -298,6 +318,8 @@ impl Writer {
         .bind(record_of(revision))
         .bind(revision.has_pods())
         .bind(revision.is_one_off())
+        .bind(&revision.app)
+        .bind(revision.owners.values().any(|owner| owner.is_present && !owner.needs.is_empty()))
         .execute(&mut *self.tx)
         .await?;
         for run in
@@ -305,11 +327,11 @@ impl Writer {
         {
             sqlx::query(
                 "INSERT INTO runs (cluster, revision_id, check_name, state, role, message, generation, attempts, failures,
-                                   consecutive_passes, started_at, finished_at, decided_by)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
+                                   consecutive_passes, started_at, finished_at, decided_by, lead)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14)
                  ON CONFLICT (cluster, revision_id, check_name) DO UPDATE SET
                      state = $4, role = $5, message = $6, generation = $7, attempts = $8, failures = $9,
-                     consecutive_passes = $10, started_at = $11, finished_at = $12, decided_by = $13",
+                     consecutive_passes = $10, started_at = $11, finished_at = $12, decided_by = $13, lead = $14",
             )
             .bind(cluster)
             .bind(&revision.id)
@@ -324,6 +346,7 @@ impl Writer {
             .bind(run.started_at.map(ToSqlx::to_sqlx))
             .bind(run.finished_at.map(ToSqlx::to_sqlx))
             .bind(&run.decided_by)
+            .bind(&run.lead)
             .execute(&mut *self.tx)
             .await?;
         }

@@ -156,6 +156,7 @@ fn target(check: &CheckSpec) -> String {
         Some(CheckKind::External(external)) => external.approvers.join(","),
         Some(CheckKind::Window(window)) => window.time_zone.clone(),
         Some(CheckKind::Canary(canary)) => canary.name.clone(),
+        Some(CheckKind::Promoted(from)) => format!("{} in {}", show(from.soak), from.cluster),
         _ => String::new(),
     }
 }
