@@ -19,6 +19,13 @@ groups:
         annotations:
           summary: "Over 5% of the calls to {{ $labels.job }} fail"
           description: "Check Postgres and the server's log. New revisions wait while reports cannot be stored."
+      - alert: SlipwayNotifierFailing
+        expr: max by (cluster, notifier) (slipway_server_notifier_failing) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The Notifier {{ $labels.notifier }} cannot deliver"
+          description: "`slipway get notifiers` says why. Its messages wait, up to 1,000 of them."
   - name: slipway-agents
     rules:
       - alert: SlipwayAgentMissing

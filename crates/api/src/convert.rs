@@ -26,6 +26,7 @@ impl From<Kind> for pb::Kind {
             Kind::Check => pb::Kind::Check,
             Kind::Gate => pb::Kind::Gate,
             Kind::Canary => pb::Kind::Canary,
+            Kind::Notifier => pb::Kind::Notifier,
         }
     }
 }
@@ -46,6 +47,7 @@ pub fn typed_spec(kind: Kind, json: &Json) -> Spec {
         Kind::Check => Spec::Check(from_json(json)),
         Kind::Gate => Spec::Gate(from_json(json)),
         Kind::Canary => Spec::Canary(from_json(json)),
+        Kind::Notifier => Spec::Notifier(from_json(json)),
     }
 }
 
@@ -57,6 +59,7 @@ impl Spec {
             Spec::Check(spec) => (Kind::Check, to_json(spec)),
             Spec::Gate(spec) => (Kind::Gate, to_json(spec)),
             Spec::Canary(spec) => (Kind::Canary, to_json(spec)),
+            Spec::Notifier(spec) => (Kind::Notifier, to_json(spec)),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod convert;
+pub mod health;
 pub mod http;
 pub mod json;
 pub mod mirror;

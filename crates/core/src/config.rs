@@ -80,6 +80,8 @@ impl Config {
             Spec::Check(spec) => drop(self.checks.insert(name, Object { spec: spec.into(), stamp })),
             Spec::Gate(spec) => drop(self.gates.insert(name, Object { spec: spec.into(), stamp })),
             Spec::Canary(spec) => drop(self.canaries.insert(name, Object { spec: spec.into(), stamp })),
+            // The server's alone.
+            Spec::Notifier(_) => {}
         }
         true
     }
@@ -92,6 +94,7 @@ impl Config {
             Kind::Check => drop(self.checks.remove(name)),
             Kind::Gate => drop(self.gates.remove(name)),
             Kind::Canary => drop(self.canaries.remove(name)),
+            Kind::Notifier => {}
         }
     }
 

@@ -20,6 +20,7 @@ pub mod import;
 pub mod interruption;
 pub mod names;
 pub mod node_change;
+pub mod notify;
 pub mod offering;
 pub mod price;
 #[cfg(test)]

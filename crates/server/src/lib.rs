@@ -6,6 +6,7 @@ mod error;
 mod feed;
 mod janitor;
 mod metrics;
+mod notifier;
 mod page;
 mod promoter;
 #[cfg(test)]
@@ -44,6 +45,21 @@ pub struct Options {
     pub retention: Retention,
 }
 
+/// The options that may be left as they are.
+#[non_exhaustive]
+pub struct Extras {
+    /// To Postgres. It needs two.
+    pub max_connections: u32,
+    /// Holds the files that Notifiers name in `urlFromSecret`.
+    pub secrets_dir: Option<PathBuf>,
+}
+
+impl Default for Extras {
+    fn default() -> Extras {
+        Extras { max_connections: DEFAULT_CONNECTIONS, secrets_dir: None }
+    }
+}
+
 pub struct Security {
     pub keys: KeyFiles,
     pub admin_token_file: Option<PathBuf>,
@@ -76,7 +92,21 @@ pub fn start_with_connections(
     ready: watch::Sender<bool>,
     shutdown: CancellationToken,
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + use<>> {
+    start_with(options, Extras { max_connections, ..Extras::default() }, registry, ready, shutdown)
+}
+
+pub fn start_with(
+    options: Options,
+    extras: Extras,
+    registry: &mut Registry,
+    ready: watch::Sender<bool>,
+    shutdown: CancellationToken,
+) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + use<>> {
     let Options { database_url, listen, security, retention } = options;
+    let Extras { max_connections, secrets_dir } = extras;
+    if let Some(folder) = secrets_dir.as_ref().filter(|folder| !folder.is_dir()) {
+        bail!("--secrets-dir: {} is not a folder", folder.display());
+    }
     let acceptor =
         security.as_ref().map(|security| tls::acceptor(security.keys.clone(), b"h2")).transpose()?;
     let token_file = security.as_ref().and_then(|security| security.admin_token_file.as_deref());
@@ -130,6 +160,7 @@ pub fn start_with_connections(
             served = serve => served.context("the gRPC server failed"),
             fatal = feed::listen(&app, &ready) => Err(fatal),
             () = janitor::run(&app, retention) => bail!("the janitor stopped"),
+            () = notifier::run(&app, secrets_dir.as_deref()) => bail!("the notifier stopped"),
             () = promoter::run(&app) => bail!("the promoter stopped"),
             () = report_health => bail!("health reporting stopped"),
             () = overdue => Ok(()),

@@ -150,9 +150,12 @@ pub async fn server(flags: args::Server) -> anyhow::Result<()> {
         security,
         retention,
     };
-    let work = slipway_server::start_with_connections(
+    let mut extras = slipway_server::Extras::default();
+    extras.max_connections = flags.database_connections;
+    extras.secrets_dir = flags.secrets_dir;
+    let work = slipway_server::start_with(
         options,
-        flags.database_connections,
+        extras,
         &mut process.registry,
         process.ready.clone(),
         process.shutdown.clone(),

@@ -277,7 +277,7 @@ pub(super) fn host_and_port(text: &str) -> Verdict {
     }
 }
 
-fn certificates(pem: &str) -> Verdict {
+pub(super) fn certificates(pem: &str) -> Verdict {
     if pem.contains("PRIVATE KEY") {
         return Err("holds a private key; give certificates only".into());
     }

@@ -1,4 +1,4 @@
-//! The five kinds of object that operators write.
+//! The kinds of object that operators write.
 
 mod autoscaler;
 mod canary;
@@ -9,6 +9,7 @@ mod gate;
 mod json_schema;
 mod manifest;
 mod node_group;
+mod notifier;
 mod relations;
 mod window;
 
@@ -21,6 +22,7 @@ pub use gate::*;
 pub use json_schema::json_schema;
 pub use manifest::*;
 pub use node_group::*;
+pub use notifier::*;
 pub use relations::*;
 pub use window::*;
 
@@ -30,7 +32,14 @@ use crate::document::Node;
 use crate::schema::{Field, Problem, Reader, Shape, choice};
 
 choice! {
-    pub enum Kind { NodeGroup = "NodeGroup", Autoscaler = "Autoscaler", Check = "Check", Gate = "Gate", Canary = "Canary" }
+    pub enum Kind {
+        NodeGroup = "NodeGroup",
+        Autoscaler = "Autoscaler",
+        Check = "Check",
+        Gate = "Gate",
+        Canary = "Canary",
+        Notifier = "Notifier",
+    }
 }
 
 impl Kind {
@@ -41,6 +50,7 @@ impl Kind {
             Kind::Check => CheckSpec::shape(),
             Kind::Gate => GateSpec::shape(),
             Kind::Canary => CanarySpec::shape(),
+            Kind::Notifier => NotifierSpec::shape(),
         }
     }
 }
@@ -52,6 +62,7 @@ pub enum Spec {
     Check(Box<CheckSpec>),
     Gate(Box<GateSpec>),
     Canary(Box<CanarySpec>),
+    Notifier(Box<NotifierSpec>),
 }
 
 impl Spec {
@@ -62,6 +73,7 @@ impl Spec {
             Kind::Check => Spec::Check(Box::new(Field::read(node, at))),
             Kind::Gate => Spec::Gate(Box::new(Field::read(node, at))),
             Kind::Canary => Spec::Canary(Box::new(Field::read(node, at))),
+            Kind::Notifier => Spec::Notifier(Box::new(Field::read(node, at))),
         }
     }
 

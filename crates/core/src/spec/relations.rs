@@ -34,7 +34,7 @@ pub fn references(kind: Kind, spec: &Json) -> Vec<(String, Kind, &str)> {
             checks("after").chain(canary("spec.canary.name", spec["canary"]["name"].as_str())).collect()
         }
         Kind::NodeGroup => canary("spec.canary", spec["canary"].as_str()).into_iter().collect(),
-        Kind::Autoscaler | Kind::Canary => Vec::new(),
+        Kind::Autoscaler | Kind::Canary | Kind::Notifier => Vec::new(),
     }
 }
 

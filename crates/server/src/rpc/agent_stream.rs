@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
 use prost::Message;
-use slipway_api::pb::{self, connect_request::Message as Up, connect_response::Message as Down};
+use slipway_api::pb::{
+    self, change::Change, connect_request::Message as Up, connect_response::Message as Down,
+};
 use slipway_core::names;
 use slipway_core::text::{printable, shorten};
 use tokio::sync::{mpsc, watch};
@@ -62,7 +64,7 @@ pub async fn connect(
         let is_changed = matches!(item, Item::StoreChanged);
         store_changed.send_if_modified(|flag| std::mem::replace(flag, is_changed) != is_changed);
         match item {
-            Item::Update(update) => Down::Update(update),
+            Item::Update(update) => Down::Update(without_notifiers(update)),
             Item::StoreChanged => Down::StoreChanged(pb::StoreChanged {}),
         }
     });
@@ -76,6 +78,17 @@ pub async fn connect(
     });
     let messages = futures::stream::select(updates, ReceiverStream::new(requests).map(Ok).chain(closed));
     Ok(while_allowed(app, caller, messages.map_ok(|message| pb::ConnectResponse { message: Some(message) })))
+}
+
+/// No agent needs them, and one of Slipway 0.1 would raise an alert for a kind that it does not know.
+fn without_notifiers(mut update: pb::Update) -> pb::Update {
+    update.changes.retain(|change| match &change.change {
+        Some(Change::Resource(resource) | Change::DeletedResource(resource)) => {
+            resource.kind() != pb::Kind::Notifier
+        }
+        _ => true,
+    });
+    update
 }
 
 struct Link {

@@ -30,10 +30,14 @@ pub async fn list(
 pub async fn approvals(
     app: Arc<App>,
     caller: Caller,
-    mut request: pb::ListApprovalsRequest,
+    request: pb::ListApprovalsRequest,
 ) -> Result<pb::ListApprovalsResponse> {
-    request.cluster = caller.cluster(&request.cluster)?;
-    Ok(pb::ListApprovalsResponse { approvals: app.store.approvals(&request).await? })
+    let clusters = if request.all_clusters {
+        caller.token.clusters.clone()
+    } else {
+        vec![caller.cluster(&request.cluster)?]
+    };
+    Ok(pb::ListApprovalsResponse { approvals: app.store.approvals(&clusters, &request).await? })
 }
 
 pub async fn preflight(

@@ -11,8 +11,26 @@ use crate::error::Result;
 
 const LIMIT: i64 = 1000;
 
+/// The runs that wait for a person.
+macro_rules! waiting {
+    () => {
+        " FROM revisions
+          JOIN runs ON runs.cluster = revisions.cluster AND revision_id = id
+          JOIN resources ON resources.cluster = revisions.cluster AND kind = 'Check' AND name = check_name
+          WHERE present AND state IN ('Pending', 'Running') AND spec ? 'external'"
+    };
+}
+
+#[derive(sqlx::FromRow)]
+struct EarlyRow {
+    cluster: String,
+    #[sqlx(flatten)]
+    verdict: early_verdicts::Row,
+}
+
 #[derive(sqlx::FromRow)]
 struct WaitingRow {
+    cluster: String,
     id: String,
     namespace: String,
     workload: String,
@@ -29,6 +47,7 @@ impl From<WaitingRow> for pb::Approval {
         let owners = pb::Revision::decode(row.record.as_slice()).unwrap_or_default().owners;
         pb::Approval {
             owners: owners.into_iter().filter(|owner| owner.present).map(|owner| owner.name).collect(),
+            cluster: row.cluster,
             namespace: row.namespace,
             workload: row.workload,
             version: row.version,
@@ -55,40 +74,56 @@ impl From<EarlyVerdict> for pb::Approval {
             since: timestamp(run.finished_at),
             decided_by: run.decided_by,
             reason: run.message,
-            owners: Vec::new(),
+            ..Default::default()
         }
     }
 }
 
 impl Store {
-    pub async fn approvals(&self, filter: &pb::ListApprovalsRequest) -> Result<Vec<pb::Approval>> {
-        let waiting: Vec<WaitingRow> = sqlx::query_as(
-            "SELECT id, namespace, workload, revisions.version, images, record, check_name, state, coalesce(started_at, created_at) AS since
-             FROM revisions
-             JOIN runs ON runs.cluster = revisions.cluster AND revision_id = id
-             JOIN resources ON resources.cluster = revisions.cluster AND kind = 'Check' AND name = check_name
-             WHERE revisions.cluster = $1 AND $2 IN ('', namespace) AND $3 IN ('', check_name)
-               AND present AND state IN ('Pending', 'Running') AND spec ? 'external'
-             ORDER BY serial DESC, check_name LIMIT $4",
-        )
-        .bind(&filter.cluster)
+    /// By cluster. A run that an app shares counts once.
+    pub async fn count_approvals(&self) -> Result<Vec<(String, i64)>> {
+        let query = sqlx::query_as(concat!(
+            "SELECT clusters.name, (SELECT count(DISTINCT (check_name, CASE lead WHEN '' THEN id ELSE lead END))",
+            waiting!(),
+            " AND revisions.cluster = clusters.name) FROM clusters"
+        ));
+        Ok(query.fetch_all(&self.pool()?).await?)
+    }
+
+    /// With no `clusters`, those of all.
+    pub async fn approvals(
+        &self,
+        clusters: &[String],
+        filter: &pb::ListApprovalsRequest,
+    ) -> Result<Vec<pb::Approval>> {
+        let waiting: Vec<WaitingRow> = sqlx::query_as(concat!(
+            "SELECT revisions.cluster, id, namespace, workload, revisions.version, images, record, check_name, state,
+                    coalesce(started_at, created_at) AS since",
+            waiting!(),
+            " AND (cardinality($1) = 0 OR revisions.cluster = ANY($1)) AND $2 IN ('', namespace) AND $3 IN ('', check_name)
+             ORDER BY serial DESC, check_name LIMIT $4"
+        ))
+        .bind(clusters)
         .bind(&filter.namespace)
         .bind(&filter.check)
         .bind(LIMIT)
         .fetch_all(&self.pool()?)
         .await?;
-        let early: Vec<early_verdicts::Row> = sqlx::query_as(concat!(
+        let early: Vec<EarlyRow> = sqlx::query_as(concat!(
             "SELECT * FROM ",
             early_verdicts!(),
-            " WHERE cluster = $1 AND $2 IN ('', namespace) AND $3 IN ('', check_name) ORDER BY decided_at DESC LIMIT $4"
+            " WHERE (cardinality($1) = 0 OR cluster = ANY($1)) AND $2 IN ('', namespace) AND $3 IN ('', check_name)
+             ORDER BY decided_at DESC LIMIT $4"
         ))
-        .bind(&filter.cluster)
+        .bind(clusters)
         .bind(&filter.namespace)
         .bind(&filter.check)
         .bind(LIMIT)
         .fetch_all(&self.pool()?)
         .await?;
-        let early = early.into_iter().filter_map(early_verdicts::Row::verdict);
-        Ok(waiting.into_iter().map(Into::into).chain(early.map(Into::into)).collect())
+        let early = early
+            .into_iter()
+            .filter_map(|row| Some(pb::Approval { cluster: row.cluster, ..row.verdict.verdict()?.into() }));
+        Ok(waiting.into_iter().map(Into::into).chain(early).collect())
     }
 }

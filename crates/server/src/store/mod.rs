@@ -1,6 +1,7 @@
 //! The Postgres store. Every value reaches SQL as a bound parameter.
 
 mod agents;
+mod alerts;
 mod approvals;
 mod apps;
 mod clusters;
@@ -9,7 +10,9 @@ mod decisions;
 mod early_verdicts;
 mod enforcements;
 mod log;
+mod outbox;
 mod promotions;
+mod receivers;
 mod resources;
 mod retention;
 mod revisions;
@@ -21,6 +24,7 @@ pub use connections::timely;
 pub use early_verdicts::EarlyVerdict;
 pub use log::{Commit, Continuation, Head, Position, Snapshot, Wanted};
 pub use promotions::Promotion;
+pub use receivers::{Claim, Letter};
 pub use resources::Row as ResourceRow;
 pub use writer::Writer;
 

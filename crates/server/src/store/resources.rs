@@ -112,6 +112,21 @@ pub(super) async fn all(connection: &mut PgConnection, cluster: &str) -> Result<
     Ok(sqlx::query_as(sql).bind(cluster).fetch_all(connection).await?)
 }
 
+pub(super) async fn statuses(
+    executor: impl sqlx::PgExecutor<'_>,
+    cluster: &str,
+) -> Result<Vec<pb::Resource>> {
+    let query = sqlx::query_as("SELECT kind, name, status FROM resources WHERE cluster = $1");
+    let rows: Vec<(String, String, Option<Vec<u8>>)> = query.bind(cluster).fetch_all(executor).await?;
+    let resource = |(kind, name, status): (String, String, Option<Vec<u8>>)| pb::Resource {
+        kind: number("Kind", &kind),
+        metadata: Some(pb::Metadata { name, ..Default::default() }),
+        status: status.and_then(|bytes| pb::Status::decode(bytes.as_slice()).ok()),
+        ..Default::default()
+    };
+    Ok(rows.into_iter().map(resource).collect())
+}
+
 impl Store {
     pub async fn resource(&self, key: &Key) -> Result<Option<Row>> {
         Ok(keyed(GET, key).fetch_optional(&self.pool()?).await?)
@@ -158,7 +173,7 @@ impl Store {
         let rows: Vec<Row> = sqlx::query_as(concat!(
             "SELECT ",
             columns!(),
-            ", status FROM resources WHERE status IS NOT NULL AND NOT EXISTS (
+            ", status FROM resources WHERE status IS NOT NULL AND kind <> 'Notifier' AND NOT EXISTS (
                  SELECT FROM agents WHERE agents.cluster = resources.cluster AND leader AND last_seen > now() - interval '45 seconds'
                  AND type = CASE kind WHEN 'NodeGroup' THEN 'Autoscaler' WHEN 'Gate' THEN 'Scheduler' ELSE kind END)"
         ))

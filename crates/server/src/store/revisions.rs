@@ -8,6 +8,7 @@ use prost::Message;
 use slipway_api::json::word;
 use slipway_api::pb::{self, change::Change};
 use slipway_core::gate::{AGENT, Identity, ImageName, Revision, RevisionFilter, Run, RunRole, RunState};
+use slipway_core::notify::News;
 use sqlx::PgConnection;
 
 use super::{SqlTime, Store, Writer, counter};
@@ -352,6 +353,7 @@ impl Writer {
         }
         if before != Some(revision) {
             self.record(cluster, Change::Revision(revision.into()));
+            self.news.entry(cluster.to_owned()).or_default().extend(News::between(before, revision));
         }
         Ok(())
     }

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff_sqlx::ToSqlx;
 use prost::Message;
 use slipway_api::pb::{self, change::Change};
+use slipway_core::notify::News;
 use slipway_core::time::Timestamp;
 use sqlx::{Postgres, Transaction};
 
@@ -18,6 +19,8 @@ pub struct Writer {
     /// The database's clock, and later than every earlier commit of these clusters.
     pub now: Timestamp,
     changes: BTreeMap<String, Vec<pb::Change>>,
+    /// By cluster. It goes into the outbox at the commit.
+    pub(super) news: BTreeMap<String, Vec<News>>,
 }
 
 impl Store {
@@ -27,8 +30,12 @@ impl Store {
 
     /// Locks in name order, so that two writers cannot deadlock.
     pub async fn write_all(&self, clusters: &BTreeSet<&str>) -> Result<Writer> {
-        let mut writer =
-            Writer { tx: self.pool()?.begin().await?, now: Timestamp::UNIX_EPOCH, changes: BTreeMap::new() };
+        let mut writer = Writer {
+            tx: self.pool()?.begin().await?,
+            now: Timestamp::UNIX_EPOCH,
+            changes: BTreeMap::new(),
+            news: BTreeMap::new(),
+        };
         for cluster in clusters {
             let now: SqlTime = sqlx::query_scalar(
                 "INSERT INTO clusters (name) VALUES ($1) ON CONFLICT (name) DO UPDATE SET uid = clusters.uid
@@ -59,6 +66,9 @@ impl Writer {
 
     /// The agents that take the commit continue the trace.
     pub async fn commit_traced(mut self, traceparent: &str) -> Result<()> {
+        for (cluster, news) in std::mem::take(&mut self.news) {
+            self.post_news(&cluster, &news).await?;
+        }
         for (cluster, changes) in std::mem::take(&mut self.changes) {
             sqlx::query(
                 "WITH head AS (

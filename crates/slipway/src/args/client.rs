@@ -232,6 +232,8 @@ pub enum KindName {
     Gate,
     #[value(alias = "canaries")]
     Canary,
+    #[value(alias = "notifiers")]
+    Notifier,
 }
 
 impl From<KindName> for Kind {
@@ -242,6 +244,7 @@ impl From<KindName> for Kind {
             KindName::Check => Kind::Check,
             KindName::Gate => Kind::Gate,
             KindName::Canary => Kind::Canary,
+            KindName::Notifier => Kind::Notifier,
         }
     }
 }
@@ -258,14 +261,16 @@ pub enum Listed {
     Gates,
     #[value(alias = "canary")]
     Canaries,
-    /// Objects of all five kinds
+    #[value(alias = "notifier")]
+    Notifiers,
+    /// Objects of every kind
     All,
     /// What each node costs, how full it is and why it stays
     #[value(alias = "node")]
     Nodes,
     #[value(alias = "run")]
     Runs,
-    /// What waits for a person, and verdicts that no pod has taken up
+    /// What waits for a person, and verdicts that no pod has taken up; in every cluster, unless --cluster is given
     #[value(alias = "approval")]
     Approvals,
     #[value(alias = "decision")]

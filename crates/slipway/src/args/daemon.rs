@@ -51,6 +51,9 @@ pub struct Server {
     /// A file with a secret of your own, which becomes the admin token `first-admin`
     #[arg(long, value_name = "PATH")]
     pub admin_token_file: Option<PathBuf>,
+    /// A folder with the files that Notifiers name in urlFromSecret; read at each delivery
+    #[arg(long, value_name = "DIR")]
+    pub secrets_dir: Option<PathBuf>,
     /// How long a revision and its runs outlive their last pod
     #[arg(long, value_name = "DURATION", default_value = "720h", value_parser = duration)]
     pub run_retention: Duration,

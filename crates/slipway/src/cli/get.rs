@@ -27,6 +27,7 @@ fn kind(what: Listed) -> Option<Kind> {
         Listed::Checks => Some(Kind::Check),
         Listed::Gates => Some(Kind::Gate),
         Listed::Canaries => Some(Kind::Canary),
+        Listed::Notifiers => Some(Kind::Notifier),
         _ => None,
     }
 }
@@ -76,9 +77,8 @@ pub async fn clusters(session: &Session) -> Result<Vec<pb::Cluster>> {
     all_pages(0, page).await
 }
 
-/// Empty text matches everything.
-pub async fn approvals(session: &Session, namespace: String, check: String) -> Result<Vec<pb::Approval>> {
-    let request = pb::ListApprovalsRequest { cluster: session.cluster.clone(), namespace, check };
+pub async fn approvals(session: &Session, filter: pb::ListApprovalsRequest) -> Result<Vec<pb::Approval>> {
+    let request = pb::ListApprovalsRequest { cluster: session.cluster.clone(), ..filter };
     Ok(session.reply(session.client.runs().list_approvals(request).await)?.approvals)
 }
 
@@ -140,7 +140,13 @@ async fn fetch(session: &Session, get: &Get) -> Result<Vec<Item>> {
                 ];
                 filters.iter().all(|(wanted, found)| wanted.as_ref().is_none_or(|wanted| wanted == *found))
             };
-            let found = approvals(session, text(&get.namespace), text(&get.name)).await?;
+            let filter = pb::ListApprovalsRequest {
+                namespace: text(&get.namespace),
+                check: text(&get.name),
+                all_clusters: !session.is_cluster_given,
+                ..Default::default()
+            };
+            let found = approvals(session, filter).await?;
             found.iter().rev().filter(is_wanted).map(rows::approval).collect()
         }
         Listed::Nodes => {
@@ -214,6 +220,10 @@ pub async fn get(session: &Session, get: &Get) -> Result {
         (Some(_), [item], Format::Yaml | Format::Json) => print_value(&item.value, format),
         (.., Format::Yaml | Format::Json) => {
             print_list(&items.into_iter().map(|item| item.value).collect::<Vec<_>>(), format)
+        }
+        (_, [], _) if get.what == Listed::Approvals && !session.is_cluster_given => {
+            note("nothing found in any cluster");
+            Ok(())
         }
         (_, [], _) => {
             let filters = if get.what == Listed::Runs && !run_filters.is_empty() {

@@ -34,13 +34,18 @@ use crate::failure::{Exit, Failure, Result};
 struct Session {
     client: Client,
     cluster: String,
+    is_cluster_given: bool,
 }
 
 impl Session {
     fn new(connection: &Connection, trace: Option<Context>) -> Result<Session> {
         let client = Client::new(&Options { trace, ..connection.options() })
             .map_err(|error| Failure::new(Exit::Invalid, error.to_string()))?;
-        Ok(Session { client, cluster: connection.cluster().to_owned() })
+        Ok(Session {
+            client,
+            cluster: connection.cluster().to_owned(),
+            is_cluster_given: connection.cluster.is_some(),
+        })
     }
 
     fn reply<T>(&self, result: std::result::Result<Response<T>, Status>) -> Result<T> {

@@ -79,6 +79,7 @@ pub fn columns(what: Listed) -> Columns {
             ],
             7,
         ),
+        Listed::Notifiers => (&["NAME", "FORMAT", "EVENTS", "WAITING", "DELIVERED", "PROBLEM", "TARGET"], 6),
         Listed::All => (&["KIND", "NAME", "VERSION", "CHANGED", "BY", "SOURCE"], 5),
         Listed::Nodes => (
             &[
@@ -106,6 +107,7 @@ pub fn columns(what: Listed) -> Columns {
         ),
         Listed::Approvals => (
             &[
+                "CLUSTER",
                 "NAMESPACE",
                 "WORKLOAD",
                 "VERSION",
@@ -118,7 +120,7 @@ pub fn columns(what: Listed) -> Columns {
                 "DECIDED BY",
                 "REASON",
             ],
-            9,
+            10,
         ),
         Listed::Decisions => {
             (&["AGE", "SUBJECT", "ACTION", "COUNT", "REASON", "AGENT", "TRACE", "DETAILS"], 5)
@@ -136,6 +138,7 @@ pub fn prose_columns(what: Listed) -> &'static [&'static str] {
         Listed::Checks => &["AFTER"],
         Listed::Gates => &["NAMESPACES", "CHECKS", "UNENFORCED IN"],
         Listed::Canaries => &["PROBLEM"],
+        Listed::Notifiers => &["EVENTS", "PROBLEM"],
         Listed::Nodes => &["GROUP"],
         Listed::Runs => &["MESSAGE"],
         Listed::Approvals => &["IMAGES", "OWNERS"],
@@ -262,6 +265,22 @@ pub fn resource(resource: &pb::Resource, mixed: bool) -> Item {
                 status.unchecked_pod_names.join(",")
             ]
         }
+        Some(Spec::Notifier(spec)) => {
+            let status =
+                if let Some(Detail::Notifier(status)) = detail.clone() { status } else { Default::default() };
+            let events: Vec<_> = spec.events.iter().map(|event| event.as_str()).collect();
+            cells![
+                meta.name,
+                spec.format,
+                if events.is_empty() { "(all)".to_owned() } else { events.join(",") },
+                status.waiting,
+                age(status.delivered_at),
+                status.failure,
+                spec.url
+                    .or(spec.url_from_secret.map(|name| format!("the secret {name}")))
+                    .unwrap_or_default()
+            ]
+        }
         Some(Spec::Canary(spec)) => {
             let status = if let Some(Detail::Canary(status)) = detail.clone() {
                 status
@@ -335,9 +354,14 @@ pub fn approval(approval: &pb::Approval) -> Item {
         true => format!("{}, not taken up by a pod", word("RunState", approval.state)),
         false => "Waiting".to_owned(),
     };
-    let key = format!("{namespace}/{workload}/{version}/{check}/{revision_id}/{}", images.join(","));
+    let key = format!(
+        "{}/{namespace}/{workload}/{version}/{check}/{revision_id}/{}",
+        approval.cluster,
+        images.join(",")
+    );
     let since = age(approval.since);
     let cells = cells![
+        approval.cluster,
         namespace,
         workload,
         version,
