@@ -11,6 +11,7 @@ ownerApiGroups: []
 
 global:
   imageRegistry: ""
+  slipwayImage: {}
 image:
   registry: ""
   repository: slipway
@@ -30,6 +31,8 @@ scheduler:
   jobNamespaces: ["*"]
   webhook:
     enabled: true
+    existingSecret: ""
+    caBundle: ""
   permit:
     enabled: true
     schedulerNames: [slipway]
@@ -63,6 +66,9 @@ canary:
 policy:
   enabled: true
   breakGlassGroups: ["slipway:break-glass"]
+
+uninstallHook:
+  enabled: false
 
 certManager:
   enabled: false

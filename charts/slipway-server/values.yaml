@@ -7,6 +7,7 @@ database:
   caSecret: ""
 postgres:
   enabled: false
+  existingSecret: ""
   image:
     registry: docker.io
     repository: postgres
@@ -21,6 +22,7 @@ postgres:
 
 global:
   imageRegistry: ""
+  slipwayImage: {}
 image:
   registry: ""
   repository: slipway
@@ -29,6 +31,7 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
+fullnameOverride: ""
 replicas: 2
 
 adminToken:
@@ -39,6 +42,7 @@ tls:
 certManager:
   enabled: false
   issuerRef: {}
+notifierSecret: ""
 
 service:
   type: ClusterIP

@@ -44,6 +44,12 @@ image: {{ list $tagged $image.digest | compact | join "@" | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
 {{- end }}
 
+{{/* Slipway's own image. What global.slipwayImage sets wins. */}}
+{{- define "slipway-agents.ownImage" -}}
+{{- $image := merge (deepCopy (.Values.global.slipwayImage | default dict)) .Values.image }}
+{{- include "slipway-agents.image" (list . $image .Chart.AppVersion) }}
+{{- end }}
+
 {{/* What every pod's spec has. */}}
 {{- define "slipway-agents.pod" -}}
 # A Service named slipway-* would otherwise set SLIPWAY_* variables.

@@ -50,7 +50,7 @@ spec:
       affinity: {{- include "slipway-agents.affinity" (list $ $name $agent.leaderElection) | nindent 8 }}
       containers:
         - name: agent
-          {{- include "slipway-agents.image" (list $ $.Values.image $.Chart.AppVersion) | nindent 10 }}
+          {{- include "slipway-agents.ownImage" $ | nindent 10 }}
           args:
             - agent
             - {{ $type }}
@@ -150,7 +150,7 @@ spec:
         {{- end }}
         {{- if $webhook }}
         - name: webhook
-          secret: {secretName: slipway-webhook-tls}
+          secret: {secretName: {{ $.Values.scheduler.webhook.existingSecret | default "slipway-webhook-tls" | quote }}}
         {{- end }}
         {{- if $permit }}
         - name: kube-scheduler

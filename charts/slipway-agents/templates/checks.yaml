@@ -16,6 +16,12 @@
 {{- if has "default-scheduler" .Values.scheduler.permit.schedulerNames }}
 {{- fail "scheduler.permit.schedulerNames must not include default-scheduler: two schedulers would place the same pods. To hold the default scheduler's pods, use the webhook" }}
 {{- end }}
+{{- if and .Values.scheduler.webhook.existingSecret .Values.certManager.enabled }}
+{{- fail "set only one of scheduler.webhook.existingSecret and certManager.enabled: the webhook has one certificate" }}
+{{- end }}
+{{- if and .Values.scheduler.webhook.caBundle (not .Values.scheduler.webhook.existingSecret) }}
+{{- fail "scheduler.webhook.caBundle needs scheduler.webhook.existingSecret" }}
+{{- end }}
 
 {{- $reserved := dict
   "leader-elect" "use the agent's leaderElection value, which also keeps two replicas from acting at once"

@@ -35,6 +35,8 @@ spec:
   secretName: slipway-webhook-tls
   dnsNames: [{{ quote $host }}]
   issuerRef: {kind: Issuer, name: slipway-webhook}
+{{- else if .Values.scheduler.webhook.existingSecret }}
+{{- $tls = dict "ca.crt" (.Values.scheduler.webhook.caBundle | default "" | b64enc) }}
 {{- else }}
 {{- $tls = (lookup "v1" "Secret" .Release.Namespace "slipway-webhook-tls").data | default dict }}
 {{- if not (and (get $tls "ca.crt") (get $tls "tls.crt") (get $tls "tls.key")) }}

@@ -1,7 +1,7 @@
 {{/* Short enough for "-postgres" and a StatefulSet's revision hash. */}}
 {{- define "slipway-server.name" -}}
 {{- $name := contains "slipway-server" .Release.Name | ternary .Release.Name (printf "%s-slipway-server" .Release.Name) }}
-{{- $name | replace "." "-" | trunc 43 | trimSuffix "-" }}
+{{- .Values.fullnameOverride | default $name | replace "." "-" | trunc 43 | trimSuffix "-" }}
 {{- end }}
 
 {{/* Takes (list ROOT NAME_SUFFIX EXTRA_LABELS...). */}}
@@ -39,6 +39,12 @@ app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
 {{- $tagged := printf "%s:%s" $name ($image.tag | default (index . 2)) -}}
 image: {{ list $tagged $image.digest | compact | join "@" | quote }}
 imagePullPolicy: {{ $image.pullPolicy }}
+{{- end }}
+
+{{/* Slipway's own image. What global.slipwayImage sets wins. */}}
+{{- define "slipway-server.ownImage" -}}
+{{- $image := merge (deepCopy (.Values.global.slipwayImage | default dict)) .Values.image }}
+{{- include "slipway-server.image" (list . $image .Chart.AppVersion) }}
 {{- end }}
 
 {{/* What every pod's spec has. Takes (list ROOT USER_ID). */}}

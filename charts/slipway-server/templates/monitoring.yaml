@@ -14,12 +14,7 @@ spec:
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata: {{- include "slipway-server.metadata" (list . "" .Values.prometheusRule.labels) | nindent 2 }}
-spec:
-  groups:
-    {{- /* The other groups belong to the agents' chart. */}}
-    {{- range (.Files.Get "files/alerts.yaml" | required "files/alerts.yaml is missing" | fromYaml).groups }}
-    {{- if eq .name "slipway-server" }}{{ list . | toYaml | nindent 4 }}{{ end }}
-    {{- end }}
+spec: {{- .Files.Get "files/alerts.yaml" | required "files/alerts.yaml is missing" | fromYaml | toYaml | nindent 2 }}
 {{- end }}
 {{- if .Values.dashboard.enabled }}
 ---

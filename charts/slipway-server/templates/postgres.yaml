@@ -2,6 +2,7 @@
 {{- $name := printf "%s-postgres" (include "slipway-server.name" .) }}
 {{- $selector := include "slipway-server.selector" (list . "postgres") | fromYaml }}
 {{- $metadata := include "slipway-server.metadata" (list . "-postgres" $selector) }}
+{{- if not .Values.postgres.existingSecret }}
 {{- $password := include "slipway-server.lasting" (list . "-postgres" "password") }}
 ---
 apiVersion: v1
@@ -14,6 +15,7 @@ metadata:
 data:
   password: {{ b64enc $password | quote }}
   url: {{ printf "postgres://slipway:%s@%s.%s.svc:5432/slipway" (urlquery $password | replace "+" "%20") $name .Release.Namespace | b64enc | quote }}
+{{- end }}
 ---
 apiVersion: v1
 kind: Service
@@ -68,7 +70,7 @@ spec:
             - {name: postgres, mountPath: /etc/slipway/postgres, readOnly: true}
       volumes:
         - name: postgres
-          secret: {secretName: {{ quote $name }}}
+          secret: {secretName: {{ .Values.postgres.existingSecret | default $name | quote }}}
         # In memory, since an emptyDir on disk keeps an autoscaler from draining the node.
         - name: run
           emptyDir: {medium: Memory, sizeLimit: 16Mi}

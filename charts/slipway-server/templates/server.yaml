@@ -41,7 +41,7 @@ spec:
       affinity: {{- include "slipway-server.affinity" . | nindent 8 }}
       containers:
         - name: server
-          {{- include "slipway-server.image" (list . .Values.image .Chart.AppVersion) | nindent 10 }}
+          {{- include "slipway-server.ownImage" . | nindent 10 }}
           args:
             - server
             - --listen=[::]:7447
@@ -50,6 +50,9 @@ spec:
             - --tls-key-file=/etc/slipway/tls/tls.key
             - --admin-token-file=/etc/slipway/admin/token
             - --log-format={{ .Values.logFormat }}
+            {{- if .Values.notifierSecret }}
+            - --secrets-dir=/etc/slipway/notifiers
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -58,7 +61,7 @@ spec:
               valueFrom:
                 secretKeyRef:
                   {{- if .Values.postgres.enabled }}
-                  name: {{ printf "%s-postgres" $name | quote }}
+                  name: {{ .Values.postgres.existingSecret | default (printf "%s-postgres" $name) | quote }}
                   key: url
                   {{- else }}
                   name: {{ quote .Values.database.existingSecret }}
@@ -91,6 +94,9 @@ spec:
           volumeMounts:
             - {name: tls, mountPath: /etc/slipway/tls, readOnly: true}
             - {name: admin, mountPath: /etc/slipway/admin, readOnly: true}
+            {{- if .Values.notifierSecret }}
+            - {name: notifiers, mountPath: /etc/slipway/notifiers, readOnly: true}
+            {{- end }}
             {{- if .Values.database.caSecret }}
             - {name: database, mountPath: /etc/slipway/database, readOnly: true}
             {{- end }}
@@ -99,6 +105,11 @@ spec:
           secret: {secretName: {{ .Values.tls.existingSecret | default (printf "%s-tls" $name) | quote }}}
         - name: admin
           secret: {secretName: {{ .Values.adminToken.existingSecret | default (printf "%s-admin" $name) | quote }}}
+        {{- with .Values.notifierSecret }}
+        - name: notifiers
+          # The server must not wait for it.
+          secret: {secretName: {{ quote . }}, optional: true}
+        {{- end }}
         {{- with .Values.database.caSecret }}
         - name: database
           secret:

@@ -18,7 +18,7 @@ use crate::kubernetes::{Kube, explain, has_code};
 
 pub(crate) const CONFIG: &str = "config";
 const FORMAT: &str = "1";
-const SHARD_LABEL: &str = "slipway.dev/shard-of";
+pub const SHARD_LABEL: &str = "slipway.dev/shard-of";
 /// State up to this size lives in the head alone; beyond it, shards are about this large.
 const TARGET_BYTES: usize = 256 << 10;
 const MAX_SHARD_BYTES: usize = 768 << 10;
@@ -79,27 +79,43 @@ pub async fn homes(kube: &Kube, kind: AgentType) -> anyhow::Result<Vec<String>> 
     Ok(found.into_iter().filter_map(|map| map.metadata.namespace).collect())
 }
 
-/// The names of one kind in the config that an agent last kept, if there is one to read.
+/// What an agent last kept, if there is something to read.
+pub async fn peek(kube: &Kube, agent: AgentType, namespace: &str, purpose: &str) -> Option<Vec<u8>> {
+    let mut shelf = Shelf {
+        api: kube.namespaced(namespace),
+        name: name(agent, purpose),
+        cluster: String::new(),
+        head: None,
+        may_have_strays: true,
+    };
+    shelf.cluster = field(&shelf.read_head().await.ok()??, "cluster").to_owned();
+    shelf.load().await.ok()?
+}
+
+/// The objects of one kind in the config that an agent last kept.
+pub async fn kept_resources(
+    kube: &Kube,
+    agent: AgentType,
+    namespace: &str,
+    kind: pb::Kind,
+) -> Option<Vec<pb::Resource>> {
+    let kept = pb::Update::decode(peek(kube, agent, namespace, CONFIG).await?.as_slice()).ok()?;
+    let resources = kept.changes.into_iter().filter_map(|change| match change.change? {
+        pb::change::Change::Resource(resource) if resource.kind() == kind => Some(resource),
+        _ => None,
+    });
+    Some(resources.collect())
+}
+
+/// Their names.
 pub async fn kept_names(
     kube: &Kube,
     agent: AgentType,
     namespace: &str,
     kind: pb::Kind,
 ) -> Option<BTreeSet<String>> {
-    let mut shelf = Shelf {
-        api: kube.namespaced(namespace),
-        name: name(agent, CONFIG),
-        cluster: String::new(),
-        head: None,
-        may_have_strays: true,
-    };
-    shelf.cluster = field(&shelf.read_head().await.ok()??, "cluster").to_owned();
-    let kept = pb::Update::decode(shelf.load().await.ok()??.as_slice()).ok()?;
-    let names = kept.changes.into_iter().filter_map(|change| match change.change? {
-        pb::change::Change::Resource(resource) if resource.kind() == kind => Some(resource.metadata?.name),
-        _ => None,
-    });
-    Some(names.collect())
+    let resources = kept_resources(kube, agent, namespace, kind).await?;
+    Some(resources.into_iter().filter_map(|resource| Some(resource.metadata?.name)).collect())
 }
 
 impl Shelf {

@@ -38,6 +38,7 @@ pub struct Options {
     pub scan_interval: Duration,
 }
 
+pub use memory::groups_with_launches;
 pub use metrics::Metrics;
 
 pub async fn run(

@@ -4,19 +4,21 @@ use std::time::Duration;
 
 use anyhow::Context;
 use slipway_agent::Agent;
+use slipway_agent::kubernetes::Kube;
 use slipway_agent::shelf::Shelf;
 use slipway_api::pb;
 use slipway_core::fleet::{GroupMemory, Memory};
 use tokio::sync::Mutex;
 
 const ALERTS: &str = "memory";
+const PURPOSE: &str = "memory";
 const SAVE_LIMIT: Duration = Duration::from_secs(8);
 
 pub struct Store(Mutex<Shelf>);
 
 impl Store {
     pub fn new(agent: &Agent) -> Store {
-        Store(Mutex::new(Shelf::new(agent, "memory")))
+        Store(Mutex::new(Shelf::new(agent, PURPOSE)))
     }
 
     pub async fn load(&self, agent: &Agent) -> Memory {
@@ -44,6 +46,13 @@ impl Store {
             .await
             .context("the Kubernetes API does not answer")?
     }
+}
+
+/// The Auto Scaling groups for which, by the autoscaler's saved memory, instances are yet to be attached.
+pub async fn groups_with_launches(kube: &Kube, namespace: &str) -> Vec<String> {
+    let bytes = slipway_agent::shelf::peek(kube, pb::AgentType::Autoscaler, namespace, PURPOSE).await;
+    let groups = from_lines(&bytes.unwrap_or_default()).into_iter();
+    groups.filter(|(_, group)| group.is_launching()).map(|(name, _)| name).collect()
 }
 
 fn to_line(name: &str, group: &GroupMemory) -> serde_json::Result<Vec<u8>> {

@@ -57,12 +57,26 @@ pub struct Aws {
 impl Aws {
     /// Takes region, endpoint and credentials from the SDK's default chain.
     pub async fn new(options: Options) -> Result<Aws, String> {
+        let config = Aws::configuration().await;
+        config.region().ok_or("no AWS region is configured; set AWS_REGION")?;
+        Ok(Aws::with(config, options).await)
+    }
+
+    /// Without a region, every call fails and says so.
+    pub async fn wherever(options: Options) -> Aws {
+        Aws::with(Aws::configuration().await, options).await
+    }
+
+    async fn configuration() -> aws_config::SdkConfig {
         let timeouts = TimeoutConfig::builder()
             .connect_timeout(CONNECT_LIMIT)
             .operation_attempt_timeout(Duration::from_secs(10))
             .build();
-        let mut config = aws_config::from_env().timeout_config(timeouts).load().await;
-        let region = config.region().ok_or("no AWS region is configured; set AWS_REGION")?.to_string();
+        aws_config::from_env().timeout_config(timeouts).load().await
+    }
+
+    async fn with(mut config: aws_config::SdkConfig, options: Options) -> Aws {
+        let region = config.region().map(ToString::to_string).unwrap_or_default();
         if let Some(role) = options.assume_role {
             let provider = aws_config::sts::AssumeRoleProvider::builder(role)
                 .session_name("slipway")
@@ -83,7 +97,7 @@ impl Aws {
             TimeoutConfig::builder().connect_timeout(CONNECT_LIMIT).operation_attempt_timeout(LAUNCH_LIMIT);
         let ec2_writes =
             ec2.config().to_builder().retry_config(RetryConfig::disabled()).timeout_config(patient.build());
-        Ok(Aws {
+        Aws {
             ec2_writes: aws_sdk_ec2::Client::from_conf(ec2_writes.build()),
             offerings: offerings::Offerings::new(ec2.clone()),
             ec2,
@@ -92,7 +106,7 @@ impl Aws {
             launches: launch::Resolver::new(&config, region, options.template_ttl),
             reads,
             writes,
-        })
+        }
     }
 
     fn convert(&self, group: &aws_sdk_autoscaling::types::AutoScalingGroup) -> ScalingGroup {

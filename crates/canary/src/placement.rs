@@ -16,7 +16,8 @@ use slipway_agent::kubernetes::{explain, has_code};
 use slipway_agent::watch::notify_of;
 use slipway_agent::{Agent, Subject, report_of, sleep_until};
 use slipway_core::canary::{
-    NAME_LABEL, OWNER_LABEL, OWNER_VALUE, SELECTOR_ANNOTATIONS, daemon_set, drift, is_canary_pod, is_stuck,
+    MADE_LABEL, NAME_LABEL, OWNER_LABEL, OWNER_VALUE, SELECTOR_ANNOTATIONS, daemon_set, drift, is_canary_pod,
+    is_stuck,
 };
 use slipway_core::decision::{self, Action};
 use slipway_core::spec::{CanarySpec, Kind};
@@ -25,8 +26,6 @@ use tokio::sync::{Notify, watch};
 
 use crate::Problems;
 
-/// On a namespace that Slipway made for canaries. It is set once, at creation.
-const MADE_LABEL: &str = "slipway.dev/canary-namespace";
 const RETRY: Duration = Duration::from_secs(1);
 
 /// What a pass over the objects depends on, apart from the objects themselves.

@@ -1,4 +1,4 @@
-//! Wires up the server, an agent or the probe, with logging, signals and the metrics endpoint.
+//! Wires up the server, an agent, the keeper or the probe, with logging, signals and the metrics endpoint.
 
 use std::io::IsTerminal;
 use std::net::SocketAddr;
@@ -184,12 +184,15 @@ pub async fn agent(command: AgentCommand, connection: Connection) -> anyhow::Res
         }
         AgentCommand::Autoscaler(flags) => {
             let mut process = Process::new(&flags.agent.telemetry)?;
-            let cloud = slipway_aws::Aws::new(slipway_aws::Options {
+            let aws = slipway_aws::Options {
                 assume_role: flags.aws_assume_role_arn,
                 template_ttl: flags.scan_interval,
-            })
-            .await;
-            let cloud = Arc::new(cloud.map_err(|why| anyhow!(why))?);
+            };
+            let cloud = Arc::new(if flags.start_without_region {
+                slipway_aws::Aws::wherever(aws).await
+            } else {
+                slipway_aws::Aws::new(aws).await.map_err(|why| anyhow!(why))?
+            });
             // Repeated flags are joined with AND, as in Cluster Autoscaler: OR could take in another cluster's groups.
             let discovery = flags.node_group_auto_discovery.into_iter().flat_map(|tags| tags.0).collect();
             let options = slipway_autoscaler::Options {
@@ -223,6 +226,35 @@ pub async fn agent(command: AgentCommand, connection: Connection) -> anyhow::Res
             process.run(work).await
         }
     }
+}
+
+pub async fn keeper(flags: args::Keeper, connection: Connection) -> anyhow::Result<()> {
+    let process = Process::new(&flags.telemetry)?;
+    let mut options = slipway_install::keeper::Options::default();
+    options.namespace = flags.namespace;
+    options.cluster = connection.cluster().to_owned();
+    options.server = connection.server;
+    options.lifetime = flags.lifetime;
+    options.folder = flags.folder;
+    options.admin_secret = flags.admin_secret;
+    options.makes_admin_secret = flags.make_admin_secret;
+    options.trust_secret = flags.trust_secret;
+    options.postgres_secret = flags.postgres_secret;
+    options.postgres_host = flags.postgres_host.unwrap_or_default();
+    options.server_secret = flags.server_secret;
+    options.server_hosts = flags.server_host;
+    options.webhook_secret = flags.webhook_secret;
+    options.agent_secret = flags.agent_secret;
+    options.deployer_secret = flags.deployer_secret;
+    let kube = slipway_agent::kubernetes::Kube::connect().await?;
+    let (work, shutdown) =
+        (slipway_install::keeper::run(kube, options, process.ready.clone()), process.shutdown.clone());
+    process
+        .run(async {
+            shutdown.run_until_cancelled(work).await;
+            Ok(())
+        })
+        .await
 }
 
 pub async fn probe(flags: args::Probe) -> anyhow::Result<()> {

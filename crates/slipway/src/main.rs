@@ -8,7 +8,7 @@ mod otlp;
 
 use std::process::ExitCode;
 
-use args::Command;
+use args::{ChartCommand, Command};
 
 fn main() -> ExitCode {
     let arguments = args::parse();
@@ -26,6 +26,12 @@ fn main() -> ExitCode {
                         Command::Server(server) => Ok(daemon::server(server).await?),
                         Command::Agent(agent) => Ok(daemon::agent(agent, arguments.connection).await?),
                         Command::Probe(probe) => Ok(daemon::probe(probe).await?),
+                        Command::Chart(ChartCommand::Keep(flags)) => {
+                            Ok(daemon::keeper(*flags, arguments.connection).await?)
+                        }
+                        Command::Chart(ChartCommand::Specs { file }) => {
+                            cli::apply_chart_specs(file, &arguments.connection).await
+                        }
                         Command::Client(command) => cli::run(command, arguments.connection).await,
                     }
                 }

@@ -9,6 +9,6 @@ pub use coverage::{Place, places};
 pub use drift::drift;
 pub use health::{Health, Probes, Report, TargetResult, condition_type};
 pub use objects::{
-    NAME_LABEL, OWNER_LABEL, OWNER_VALUE, PORT_ANNOTATION, SELECTOR_ANNOTATIONS, TRACE_ANNOTATION,
-    daemon_set, is_canary_pod, is_stuck, needs,
+    MADE_LABEL, NAME_LABEL, OWNER_LABEL, OWNER_VALUE, PORT_ANNOTATION, SELECTOR_ANNOTATIONS,
+    TRACE_ANNOTATION, daemon_set, is_canary_pod, is_stuck, needs,
 };

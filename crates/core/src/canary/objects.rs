@@ -13,6 +13,8 @@ use crate::taint::Toleration;
 pub const OWNER_LABEL: &str = "app.kubernetes.io/managed-by";
 pub const OWNER_VALUE: &str = "slipway";
 pub const NAME_LABEL: &str = "slipway.dev/canary";
+/// On a namespace that Slipway made for canaries. It is set once, at creation.
+pub const MADE_LABEL: &str = "slipway.dev/canary-namespace";
 /// On each pod, so that one from before a change of port is probed on its own.
 pub const PORT_ANNOTATION: &str = "slipway.dev/port";
 /// On a new Node until its first healthy verdict: the trace contexts that it was launched for.

@@ -150,6 +150,8 @@ pub enum ClientCommand {
     Resume(Pause),
     /// Let every pod start unchecked, or hold them again; needs only a kubeconfig
     Bypass(Bypass),
+    /// Free every pod, stop the agents and remove what they have put into the cluster; needs only a kubeconfig
+    Uninstall(Uninstall),
     /// Convert the configuration of Cluster Autoscaler, Karpenter, Escalator, Keptn or Argo Rollouts
     Import(Files),
     /// Manage bearer tokens
@@ -389,6 +391,19 @@ pub struct Bypass {
     /// The scheduler agent's namespace [default: the one that its webhook names, else kube-system]
     #[arg(short, long, value_name = "NS", value_parser = namespace_name)]
     pub namespace: Option<String>,
+}
+
+#[derive(Args)]
+pub struct Uninstall {
+    /// The agents' namespace [default: the one in which a chart has installed them]
+    #[arg(short, long, value_name = "NS", value_parser = namespace_name)]
+    pub namespace: Option<String>,
+    /// Only say what would be stranded
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Go on even if workloads would be stranded, or the autoscaler does not finish
+    #[arg(long)]
+    pub force: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

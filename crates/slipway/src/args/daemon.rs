@@ -146,6 +146,9 @@ pub struct Autoscaler {
     /// An IAM role to assume for every AWS call
     #[arg(long, value_name = "ARN")]
     pub aws_assume_role_arn: Option<String>,
+    /// Run even where no AWS region is configured; each NodeGroup then has an alert
+    #[arg(long)]
+    pub start_without_region: bool,
     /// The SQS queue on which AWS announces Spot interruptions, maintenance and terminations
     #[arg(long, value_name = "URL", value_parser = queue_url)]
     pub interruption_queue: Option<String>,
@@ -196,4 +199,61 @@ pub struct Probe {
     /// The limit for each target
     #[arg(long, value_name = "DURATION", default_value = "3s", value_parser = duration)]
     pub timeout: Duration,
+}
+
+#[derive(Subcommand)]
+pub enum ChartCommand {
+    /// Make the installation's certificates, passwords and tokens, and renew them
+    Keep(Box<Keeper>),
+    /// Wait for the server, and make the objects that the chart owns equal to those of a file
+    Specs {
+        /// A JSON array of objects, which may be empty
+        #[arg(short, long = "filename", value_name = "FILE")]
+        file: PathBuf,
+    },
+}
+
+#[derive(Args)]
+pub struct Keeper {
+    /// Where the Secrets are
+    #[arg(long, value_name = "NS", value_parser = namespace_name)]
+    pub namespace: String,
+    /// Of certificates and tokens; each is renewed after two thirds of it
+    #[arg(long, value_name = "DURATION", default_value = "8760h", value_parser = duration)]
+    pub lifetime: Duration,
+    /// Write the admin token and the CA here
+    #[arg(long, value_name = "DIR")]
+    pub folder: PathBuf,
+    /// The Secret with the server's first admin token
+    #[arg(long, value_name = "NAME")]
+    pub admin_secret: String,
+    /// Make that Secret
+    #[arg(long)]
+    pub make_admin_secret: bool,
+    /// The Secret with the CA of the server's certificate [default: the system's CAs]
+    #[arg(long, value_name = "NAME")]
+    pub trust_secret: Option<String>,
+    /// Make this Secret, with a password and a URL for the bundled Postgres
+    #[arg(long, value_name = "NAME", requires = "postgres_host")]
+    pub postgres_secret: Option<String>,
+    /// The host in that URL
+    #[arg(long, value_name = "HOST")]
+    pub postgres_host: Option<String>,
+    /// Make this Secret, with the server's certificate
+    #[arg(long, value_name = "NAME", requires = "server_host")]
+    pub server_secret: Option<String>,
+    /// The names and addresses in that certificate
+    #[arg(long, value_name = "HOST", value_delimiter = ',')]
+    pub server_host: Vec<String>,
+    /// Make this Secret, with the webhook's certificate, and give the webhook its CA
+    #[arg(long, value_name = "NAME")]
+    pub webhook_secret: Option<String>,
+    /// Make this Secret, with the agents' token
+    #[arg(long, value_name = "NAME")]
+    pub agent_secret: Option<String>,
+    /// Make this Secret, with a deployer's token
+    #[arg(long, value_name = "NAME")]
+    pub deployer_secret: Option<String>,
+    #[command(flatten)]
+    pub telemetry: Telemetry,
 }

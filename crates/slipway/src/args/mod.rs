@@ -39,13 +39,16 @@ pub enum Command {
     Agent(AgentCommand),
     /// Run the server of a canary pod
     Probe(Probe),
+    /// What the chart `slipway` runs
+    #[command(subcommand)]
+    Chart(ChartCommand),
 }
 
 impl Command {
     /// The `service.name` of its spans.
     pub fn service(&self) -> &'static str {
         match self {
-            Command::Client(_) => "slipway-cli",
+            Command::Client(_) | Command::Chart(_) => "slipway-cli",
             Command::Server(_) => "slipway-server",
             Command::Agent(AgentCommand::Scheduler(_)) => "slipway-scheduler",
             Command::Agent(AgentCommand::Autoscaler(_)) => "slipway-autoscaler",

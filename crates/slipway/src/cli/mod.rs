@@ -3,6 +3,7 @@
 mod admin;
 mod apply;
 mod bypass;
+mod chart;
 mod delete;
 mod drain;
 mod explain;
@@ -17,10 +18,12 @@ mod rows;
 mod savings;
 mod status;
 mod table;
+mod uninstall;
 mod verdicts;
 mod wait;
 mod waterfall;
 
+pub use chart::apply_chart_specs;
 pub use output::note;
 
 use slipway_api::client::{Client, Options};
@@ -145,6 +148,7 @@ async fn dispatch(command: ClientCommand, connection: Connection, trace: Option<
         ClientCommand::Pause(pause) => pause::pause(pause, true).await,
         ClientCommand::Resume(pause) => pause::pause(pause, false).await,
         ClientCommand::Bypass(bypass) => bypass::bypass(bypass).await,
+        ClientCommand::Uninstall(flags) => uninstall::uninstall(flags).await,
         ClientCommand::Token(command) => admin::token(&session()?, command).await,
         ClientCommand::Cluster(command) => admin::cluster(&session()?, command).await,
         ClientCommand::Completions { shell } => {

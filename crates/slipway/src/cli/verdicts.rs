@@ -102,7 +102,12 @@ pub async fn decide(
     }
     if !request.image.is_empty() {
         // A server of Slipway 0.1 would ignore the image, and decide on whatever has that version. It lacks this call too.
-        super::get::approvals(session, request.namespace.clone(), check.clone()).await?;
+        let filter = pb::ListApprovalsRequest {
+            namespace: request.namespace.clone(),
+            check: check.clone(),
+            ..Default::default()
+        };
+        super::get::approvals(session, filter).await?;
     }
     let what = if request.image.is_empty() { "version" } else { "image" };
     let reply = session.reply(session.client.runs().decide(request).await)?;
