@@ -15,6 +15,7 @@ import test_binaries
 import test_compose
 import test_image
 import test_node
+import test_trial
 from fixtures import Fixtures, debug_binary
 from host import Failure, attempt
 
@@ -38,7 +39,8 @@ def parse_arguments() -> argparse.Namespace:
 
 def collect(compiles: bool, part: str) -> dict[str, Test]:
     # The charts come last: their admission policy lets no other agent release a pod.
-    modules = [test_image, test_compose, *([test_binaries] if compiles else []), test_node]
+    binaries = [test_binaries] if compiles else []
+    modules = [test_image, test_compose, *binaries, test_trial, test_node]
     tests = {
         f"{module.__name__.removeprefix('test_')}::{name.removeprefix('test_')}": test
         for module in modules

@@ -10,7 +10,7 @@ from pathlib import Path
 import debian
 from engine import Engine
 from host import TARGET, VERSION, build, environment, run, until
-from node import Node
+from node import NAME, Node
 from stand_ins import StandIns
 
 
@@ -43,8 +43,8 @@ class Fixtures:
         return until("the registry", lambda: listening.search(log.read_text()))[1]
 
     @cached_property
-    def published(self) -> str:
-        """The image's name in the registry, after `make push-images` and a pull."""
+    def image_variables(self) -> dict[str, str]:
+        """What `make push-images` needs to build from stand-ins, for the test's registry."""
         stand_ins = self.stand_ins
         rust = stand_ins.prebuilt(self.binary) if self.binary else stand_ins.rust
         flags = [
@@ -54,9 +54,14 @@ class Fixtures:
             f"--build-arg=RUNTIME_IMAGE={stand_ins.runtime}",
         ]
         registry = f"{self.registry}/{self.engine.prefix}"
-        variables = (f"REGISTRY={registry}", "PLATFORMS=", f"ARGS={shlex.join(flags)}")
-        build("make", "--no-print-directory", "push-images", *variables)
-        name = f"{registry}/slipway:{VERSION}"
+        return {"REGISTRY": registry, "PLATFORMS": "", "ARGS": shlex.join(flags)}
+
+    @cached_property
+    def published(self) -> str:
+        """The image's name in the registry, after `make push-images` and a pull."""
+        variables = self.image_variables
+        build("make", "--no-print-directory", "push-images", *map("=".join, variables.items()))
+        name = f"{variables['REGISTRY']}/slipway:{VERSION}"
         run("docker", "image", "rm", name)
         run("docker", "pull", name)
         return name
@@ -70,6 +75,12 @@ class Fixtures:
     @cached_property
     def node(self) -> Node:
         return Node(self.engine, self.stand_ins, self.scratch)
+
+    def load_what_the_charts_pull(self) -> None:
+        node, stand_ins = self.node, self.stand_ins
+        kubernetes = node.get("node", NAME)["status"]["nodeInfo"]["kubeletVersion"]
+        node.load(stand_ins.postgres, "docker.io/library/postgres:18")
+        node.load(stand_ins.kube_scheduler, f"registry.k8s.io/kube-scheduler:{kubernetes}")
 
 
 def debug_binary(scratch: Path) -> Path:

@@ -20,6 +20,10 @@ class Moto:
             "AWS_EC2_METADATA_DISABLED": "true",
         }
 
+    def variables(self) -> list[dict[str, str]]:
+        """Return the environment as a container's `env`."""
+        return [{"name": name, "value": value} for name, value in self.environment.items()]
+
     def call(self, service: str, action: str, parameters: dict[str, str]) -> str:
         # moto reads the service and region from this header, and checks no signature.
         scope = f"test/20250101/{REGION}/{service}/aws4_request"

@@ -57,11 +57,13 @@ class Node:
         ctr = ("ctr", "--namespace=k8s.io", "images")
         pipe = 'docker save "$0" | docker exec --interactive "$@" import -'
         run("bash", "-o", "pipefail", "-c", pipe, image, self.container, *ctr)
-        self.execute(*ctr, "tag", f"docker.io/{image}", name)
+        self.execute(*ctr, "tag", "--force", f"docker.io/{image}", name)
+
+    def client_environment(self) -> dict[str, str]:
+        return environment({"KUBECONFIG": str(self.kubeconfig), "HOME": str(self.scratch)})
 
     def client(self, program: str, *arguments: str | Path, stdin: str = "") -> str:
-        env = environment({"KUBECONFIG": str(self.kubeconfig), "HOME": str(self.scratch)})
-        return run(TOOLS / "bin" / program, *arguments, stdin=stdin, env=env)
+        return run(TOOLS / "bin" / program, *arguments, stdin=stdin, env=self.client_environment())
 
     def kubectl(self, *arguments: str | Path, stdin: str = "") -> str:
         return self.client("kubectl", *arguments, stdin=stdin)
@@ -83,6 +85,22 @@ class Node:
         restricted = "pod-security.kubernetes.io/enforce=restricted"
         self.kubectl("label", "namespace", name, restricted, *labels)
         until("its service account", lambda: self.get("serviceaccount", "default", "-n", name))
+
+    def provide_volume(self, name: str) -> None:
+        """Make the volume that a storage class would."""
+        folder = f"/var/lib/kubelet/{name}-volume"
+        self.execute("mkdir", folder)
+        here = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [NAME]}]}
+        volume = {
+            "capacity": {"storage": "100Gi"},
+            "accessModes": ["ReadWriteOnce"],
+            "local": {"path": folder},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [here]}},
+        }
+        metadata = {"name": name}
+        self.apply(
+            {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": volume}
+        )
 
     def publish_services(self) -> None:
         """Tell the node's DNS server the present Services, in CoreDNS's place."""

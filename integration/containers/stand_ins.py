@@ -118,6 +118,15 @@ class StandIns:
         return tag
 
     @cached_property
+    def python(self) -> str:
+        """Like python:alpine: the interpreter, and busybox's commands."""
+        tag = self.tag("python")
+        with image(self.engine, tag) as root:
+            root.system(debian.tree("python3", "busybox-static"))
+            root.link("/usr/local/bin/python", "/usr/bin/python3")
+        return tag
+
+    @cached_property
     def kube_scheduler(self) -> str:
         tag = self.tag("kube-scheduler")
         with image(self.engine, tag) as root:

@@ -39,28 +39,6 @@ def await_pods(node: Node, name: str, count: int) -> None:
     until(f"the {name}'s pods", are_ready)
 
 
-def provide_volume(node: Node) -> None:
-    """Make the volume that a storage class would."""
-    folder = "/var/lib/kubelet/postgres-volume"
-    node.execute("mkdir", folder)
-    volume = {
-        "capacity": {"storage": "100Gi"},
-        "accessModes": ["ReadWriteOnce"],
-        "local": {"path": folder},
-        "nodeAffinity": {
-            "required": {
-                "nodeSelectorTerms": [
-                    {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [NAME]}]}
-                ]
-            }
-        },
-    }
-    metadata = {"name": "postgres"}
-    node.apply(
-        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": volume}
-    )
-
-
 def connect(fixtures: Fixtures) -> Cli:
     """Return an admin's command line in the node's network, with the chart's CA and token."""
     node = fixtures.node
@@ -84,13 +62,11 @@ def connect(fixtures: Fixtures) -> Cli:
 
 @cache
 def installed(fixtures: Fixtures) -> Cli:
-    node, stand_ins = fixtures.node, fixtures.stand_ins
-    kubernetes = node.get("node", NAME)["status"]["nodeInfo"]["kubeletVersion"]
+    node = fixtures.node
     node.load(fixtures.image, f"docker.io/library/slipway:{VERSION}")
-    node.load(stand_ins.postgres, "docker.io/library/postgres:18")
-    node.load(stand_ins.kube_scheduler, f"registry.k8s.io/kube-scheduler:{kubernetes}")
+    fixtures.load_what_the_charts_pull()
     node.create_namespace(NAMESPACE)
-    provide_volume(node)
+    node.provide_volume("two-charts")
 
     install_chart(node, "slipway-server", {"postgres": {"enabled": True}})
     await_pods(node, "postgres", 1)
@@ -106,8 +82,7 @@ def installed(fixtures: Fixtures) -> Cli:
         "tokenSecret": "agent-token",
         "caSecret": "slipway-server-tls",
     }
-    aws = [{"name": name, "value": value} for name, value in Moto(node.address).environment.items()]
-    install_chart(node, "slipway-agents", {"server": server, "env": aws})
+    install_chart(node, "slipway-agents", {"server": server, "env": Moto(node.address).variables()})
     for agent in AGENTS:
         await_pods(node, agent, 2)
     cli.await_agents(replicas=2)

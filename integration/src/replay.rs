@@ -56,12 +56,15 @@ impl Replay<'_> {
             let volume = each(&self.pod["volumes"]).find(|volume| volume["name"] == mount["name"]).unwrap();
             let (folder, is_secret) =
                 (format!("{root}{}", text(&mount["mountPath"])), volume["secret"].is_object());
+            std::fs::create_dir_all(&folder).unwrap();
+            if volume["emptyDir"].is_object() || volume["secret"]["optional"] == true {
+                continue;
+            }
             let files = if is_secret {
                 self.data("Secret", &volume["secret"]["secretName"])
             } else {
                 self.data("ConfigMap", &volume["configMap"]["name"])
             };
-            std::fs::create_dir_all(&folder).unwrap();
             for (file, content) in files.as_object().unwrap() {
                 std::fs::write(
                     format!("{folder}/{file}"),
@@ -88,10 +91,11 @@ impl Replay<'_> {
         command.args(own).args(flags.split_whitespace()).env("KUBECONFIG", self.kubeconfig());
         for variable in each(&container["env"]) {
             let source = &variable["valueFrom"]["secretKeyRef"];
-            command.env(
-                text(&variable["name"]),
-                decoded(&self.data("Secret", &source["name"])[text(&source["key"])]),
-            );
+            let value = match variable["value"].as_str() {
+                Some(value) => value.to_owned(),
+                None => decoded(&self.data("Secret", &source["name"])[text(&source["key"])]),
+            };
+            command.env(text(&variable["name"]), value);
         }
         command
     }

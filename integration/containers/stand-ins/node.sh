@@ -49,6 +49,8 @@ start() {
 trap 'exit 1' TERM
 
 openssl genrsa -out accounts.key 2048
+# With this the API server reaches the kubelet, for `kubectl exec` and logs.
+openssl req -x509 -key accounts.key -subj /O=system:masters/CN=api-server -out kubelet-client.crt
 token=$(openssl rand -hex 16)
 echo "$token,admin,admin,system:masters" >tokens.csv
 
@@ -60,6 +62,7 @@ start etcd etcd --data-dir etcd \
 until etcdctl endpoint health >/dev/null 2>&1; do sleep 0.2; done
 start kube-apiserver kube-apiserver --etcd-servers http://127.0.0.1:2379 \
     --advertise-address "$address" --cert-dir certs --service-cluster-ip-range 10.96.0.0/16 \
+    --kubelet-client-certificate kubelet-client.crt --kubelet-client-key accounts.key \
     --token-auth-file tokens.csv --authorization-mode RBAC \
     --service-account-key-file accounts.key --service-account-signing-key-file accounts.key \
     --service-account-issuer https://kubernetes.default.svc

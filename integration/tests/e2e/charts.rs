@@ -125,7 +125,7 @@ fn each_charts_readme_names_every_value() {
             None => vec![path.to_owned()],
         }
     }
-    for chart in [AGENTS, SERVER] {
+    for chart in [AGENTS, SERVER, "slipway"] {
         let [readme, values] = ["README.md", "values.yaml"]
             .map(|file| std::fs::read_to_string(format!("{CHARTS}/{chart}/{file}")).unwrap());
         assert_eq!(

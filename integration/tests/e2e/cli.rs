@@ -225,7 +225,7 @@ node_groups:
 ---
 {kind: KeptnTaskDefinition, metadata: {name: smoke, namespace: blog}, spec: {retries: 2, container: {name: test, image: "curl:2"}}}
 ---
-{kind: KeptnTaskDefinition, metadata: {name: script, namespace: shop}, spec: {deno: {inline: {code: x}}}}
+{kind: KeptnTaskDefinition, metadata: {name: script, namespace: shop}, spec: {deno: {functionRef: {name: absent}}}}
 ---
 {kind: KeptnMetricsProvider, metadata: {name: main, namespace: shop}, spec: {type: prometheus, targetServer: "http://prometheus:9090"}}
 ---

@@ -3,6 +3,7 @@
 
 mod access;
 mod agents;
+mod apps;
 mod canary;
 mod chaos;
 mod charts;
@@ -20,12 +21,16 @@ mod interruptions;
 mod learning;
 mod machines;
 mod moves;
+mod notifications;
+mod one_chart;
 mod prices;
+mod promotion;
 mod releases;
 mod rollouts;
 mod scale_up;
 mod shapes;
 mod silence;
+mod site;
 mod slow_cloud;
 mod store;
 mod together;

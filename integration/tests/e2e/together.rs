@@ -79,6 +79,9 @@ fn the_alert_rules_the_dashboard_and_the_manual_name_the_metrics_that_are_expose
     let Released { sandbox, scheduler, autoscaler, .. } = &Released::start();
     let (server, canary) = (&sandbox.server, sandbox.agent("canary", "--image slipway:1"));
     sandbox.apply(&[spec("Canary", "canary", "interval: 200ms")]);
+    server.apply(&[spec("Notifier", "quiet", "urlFromSecret: absent, events: [PostCheckFailed]")]);
+    let server_metrics = || fetch(&format!("http://{}/metrics", server.metrics)).unwrap();
+    until("the Notifier has been looked at", || server_metrics().contains("notifier=\"quiet\""));
     sandbox.await_decision("Healthy", "canary");
     // One metric is exposed only while a pod is stuck, so this one has been since long ago.
     let never_scheduled = json!({"schedulerName": "absent"});
@@ -86,13 +89,7 @@ fn the_alert_rules_the_dashboard_and_the_manual_name_the_metrics_that_are_expose
     let refused = json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "lastTransitionTime": "2020-01-01T00:00:00Z"});
     sandbox.kubernetes.patch("Pod", "default/giant/status", json!({"status": {"conditions": [refused]}}));
     until("the pod is stuck", || autoscaler.metrics().contains("pod_name=\"giant\""));
-    let exposed = [
-        scheduler.metrics(),
-        autoscaler.metrics(),
-        canary.metrics(),
-        fetch(&format!("http://{}/metrics", server.metrics)).unwrap(),
-    ]
-    .concat();
+    let exposed = [scheduler.metrics(), autoscaler.metrics(), canary.metrics(), server_metrics()].concat();
     for file in ["alerts.yaml", "dashboard.json"] {
         let text = std::fs::read_to_string(format!("{ROOT}/monitoring/{file}")).unwrap();
         assert_eq!(slipway_core::document::parse_str(&text).unwrap().len(), 1);

@@ -415,6 +415,19 @@ mod tests {
     }
 
     #[test]
+    fn the_digest_that_the_kubelet_pulled_and_the_last_change_of_readiness_are_kept() {
+        let time = "2026-01-01T00:00:00Z";
+        let containers = json!([{"name": "pulled", "image": "web:1"}, {"name": "loaded", "image": "side:1"}]);
+        let status = json!({
+            "conditions": [{"type": "Ready", "status": "False", "lastTransitionTime": time}],
+            "containerStatuses": [{"name": "loaded", "imageID": "sha256:bb"}, {"name": "pulled", "imageID": "r.io/web@sha256:aa"}],
+        });
+        let pod = reduced(json!({"spec": {"containers": containers}, "status": status}));
+        assert_eq!(*pod.pinned_images.unwrap(), ["web:1@sha256:aa"]);
+        assert_eq!(pod.readiness_changed, time.parse().ok());
+    }
+
+    #[test]
     fn a_nomination_is_ours_only_while_we_own_the_field() {
         let is_ours = |manager: &str, field: &str| {
             let owners =

@@ -4,8 +4,11 @@
 mod admission;
 mod adoption;
 mod after_release;
+mod apps;
 mod model;
+mod notifications;
 mod owners;
+mod promotion;
 #[path = "../parsers/property.rs"]
 mod property;
 mod releases;

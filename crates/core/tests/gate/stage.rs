@@ -282,6 +282,7 @@ impl Stage {
     pub fn start_agent(&mut self) {
         self.tick(2);
         self.is_agent_down = false;
+        self.survey = Survey::default();
         if self.fault == Some(Fault::AdoptsAtRestart) {
             self.adopt_by_age();
         }
@@ -302,7 +303,7 @@ impl Stage {
                     judge.preview(&blueprint, &Labels::new()).unwrap()
                 };
                 let previews: Vec<Preview> = self.preflights.iter().map(preview).collect();
-                Survey::take(&mut Assessor::new(judge), &self.enforcements, &previews)
+                self.survey.next(&mut Assessor::new(judge), &self.enforcements, &previews)
             });
             self.store_survey();
             self.start_pods(|stage, pod| stage.judge(|judge| judge.assess(pod).hold().is_none()));

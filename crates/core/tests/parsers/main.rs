@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod checks;
+mod delivery;
 mod documents;
 mod fleets;
 mod imports;
