@@ -118,3 +118,4 @@ def gate_a_workload_without_webhook(cli: Cli, node: Node, namespace: str) -> Non
     node.apply(deployment(namespace, "web", schedulingGates=[GATE]))
     await_hold(node, namespace, "web")
     approve_and_await_start(cli, node, namespace, "web")
+    node.kubectl("delete", "deployment", "web", "-n", namespace)

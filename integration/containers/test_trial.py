@@ -8,7 +8,7 @@ from functools import cache
 from fixtures import Fixtures
 from host import ROOT, TOOLS, Failure, contains, equal, run, until
 from moto import Moto
-from node import Node, condition
+from node import NAME, Node, condition
 from product import await_hold, deployment, only_pod, spec
 
 NAMESPACE = "slipway"
@@ -50,6 +50,15 @@ def shell(fixtures: Fixtures, command: str) -> str:
 def slipway(node: Node, *arguments: str, stdin: str = "") -> str:
     keeper = ("exec", "--stdin", "-n", NAMESPACE, "deploy/slipway-keeper", "--")
     return node.kubectl(*keeper, "slipway", *arguments, stdin=stdin)
+
+
+def refusal(node: Node, *arguments: str, stdin: str = "") -> str:
+    """Return the error of a Helm command that must fail."""
+    try:
+        node.helm(*arguments, stdin=stdin)
+    except Failure as failure:
+        return str(failure)
+    raise Failure(f"helm {arguments[0]} did not fail")
 
 
 def await_ready(node: Node, workload: str) -> None:
@@ -113,38 +122,59 @@ def test_an_upgrade_applies_and_prunes_the_charts_specs(fixtures: Fixtures) -> N
     node = followed_the_manual(fixtures)
     slipway(node, "apply", "-f", "-", stdin=json.dumps(spec("Check", "by-hand", external={})))
 
-    def upgrade(*specs: object) -> None:
-        release = ("upgrade", "slipway", ROOT / "charts/slipway", "-n", NAMESPACE, "--reuse-values")
-        node.helm(*release, "--values=-", stdin=json.dumps({"specs": specs}))
+    upgrade = (
+        "upgrade",
+        "slipway",
+        str(ROOT / "charts/slipway"),
+        "-n",
+        NAMESPACE,
+        "--reuse-values",
+        "--values=-",
+    )
+
+    def values(*specs: object) -> str:
+        return json.dumps({"specs": specs})
 
     def stored() -> set[str]:
         objects = json.loads(slipway(node, "get", "all", "-o", "json"))["items"]
         return {each["metadata"]["name"] for each in objects} - {"shop.report"}
 
-    upgrade(spec("Check", "new", external={}))
+    node.helm(*upgrade, stdin=values(spec("Check", "new", external={})))
     equal("objects", stored(), {"by-hand", "new"})
-    try:
-        upgrade(spec("Gate", "broken", checks=["absent"]))
-    except Failure as failure:
-        contains("Helm's error", str(failure), "slipway-specs")
-    else:
-        raise Failure("a Gate that names no Check did not fail the upgrade")
+    error = refusal(node, *upgrade, stdin=values(spec("Gate", "broken", checks=["absent"])))
+    contains("Helm's error", error, "there is no Check")
     equal("objects", stored(), {"by-hand", "new"})
-    upgrade()
+    node.helm(*upgrade, stdin=values())
     equal("objects", stored(), {"by-hand"})
 
 
 def test_helm_uninstall_alone_strands_no_pod(fixtures: Fixtures) -> None:
     node = followed_the_manual(fixtures)
-    gate = [spec("Check", "never", external={}), spec("Gate", "last", checks=["never"])]
-    slipway(node, "apply", "-f", "-", stdin=json.dumps(gate))
-    until("a good status", lambda: "is in order" in slipway(node, "status"))
+    gate = [
+        spec("Check", "never", external={}),
+        spec("Gate", "last", namespaces=["shop"], checks=["never"]),
+    ]
+    slipway(
+        node, "apply", "-f", "-", stdin=json.dumps([*gate, spec("Canary", "plain", interval="2s")])
+    )
+
+    def verdict() -> str | None:
+        return condition(node.get("node", NAME), "canary.slipway.dev/plain")
+
+    until("the canary's verdict", verdict)
     node.apply(deployment("shop", "held"))
     await_hold(node, "shop", "held")
 
-    node.helm("uninstall", "slipway", "-n", NAMESPACE)
+    uninstall = ("uninstall", "slipway", "-n", NAMESPACE)
+    node.apply(deployment("shop", "permit", schedulerName="slipway"))
+    contains("Helm's error", refusal(node, *uninstall), "Deployment shop/permit has schedulerName")
+    node.kubectl("delete", "deployment", "permit", "-n", "shop", "--cascade=foreground")
+
+    node.helm(*uninstall)
+    equal("the canary's verdict", verdict(), None)
+    equal("DaemonSets", node.get("daemonsets", "--all-namespaces")["items"], [])
     await_ready(node, "held")
     equal("labelled namespaces", node.get("namespaces", "-l", "slipway.dev/gate")["items"], [])
     left = node.get("configmaps", "-n", NAMESPACE)["items"]
     equal("ConfigMaps", [each["metadata"]["name"] for each in left], ["kube-root-ca.crt"])
-    node.kubectl("delete", "namespace", NAMESPACE, "shop")
+    node.kubectl("delete", "namespace", "--ignore-not-found", NAMESPACE, "shop", "slipway-canary")

@@ -5,10 +5,10 @@
 {{- fail "the server needs a database: set database.existingSecret to a Secret that holds a postgres:// URL, or postgres.enabled=true for a trial" }}
 {{- end }}
 {{- if and .Values.tls.existingSecret .Values.certManager.enabled }}
-{{- fail "set only one of tls.existingSecret and certManager.enabled: the server has one certificate" }}
+{{- fail "set only one of tls.existingSecret and certManager.enabled: the server has one certificate, and the chart slipway sets the first" }}
 {{- end }}
 {{- if and .Values.tls.existingSecret .Values.tls.extraHosts }}
-{{- fail "tls.extraHosts cannot add names to the certificate in tls.existingSecret: set only one of them" }}
+{{- fail "tls.extraHosts cannot add names to the certificate in tls.existingSecret: set only one of them, or with the chart slipway use keeper.extraHosts" }}
 {{- end }}
 {{- if and .Values.certManager.issuerRef (not .Values.certManager.enabled) }}
 {{- fail "certManager.issuerRef needs certManager.enabled=true" }}

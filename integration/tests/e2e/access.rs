@@ -78,7 +78,7 @@ async fn call(client: &Client, method: &str) -> Result<(), Status> {
                 .map(drop)
         }
         "DeleteAll" => {
-            let request = pb::DeleteAllRequest { objects: vec![Default::default()], ignore_not_found: false };
+            let request = pb::DeleteAllRequest { objects: vec![Default::default()], ..Default::default() };
             client.config().delete_all(request).await.map(drop)
         }
         "Get" => empty!(config.get(GetRequest)),

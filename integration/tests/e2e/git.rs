@@ -71,8 +71,12 @@ fn a_prune_that_could_do_harm_is_refused_whole() {
     piped(&check("other")).fails(4, "Check nested is named by Gate by-hand");
     piped(&[check("nested"), gate("new", "top")].join("---\n")).fails(2, "there is no Check \"top\"");
     piped(&check("nested, labels: {from: elsewhere}")).fails(2, "<stdin>:3: metadata.labels");
+    put(&host, "teams/shop.yaml", &[]);
+    server.cli(&format!("apply {SYNC}")).fails(2, "shop.yaml is empty");
     put(&host, "teams/shop.yaml", &["kind: [".into()]);
     server.cli(&format!("apply {SYNC}")).fails(2, "shop.yaml");
+    symlink("../not-checked-out", host.dir.join("specs/shared")).unwrap();
+    server.cli(&format!("apply {SYNC}")).fails(2, "the link specs/shared leads nowhere");
     assert_eq!(stored(&server), ["nested", "top", "by-hand"]);
 }
 
@@ -100,6 +104,10 @@ fn the_objects_of_files_are_deleted_together_or_not_at_all() {
     server.cli_with("delete -f -", check("sign-off")).fails(4, "is named by Gate shop");
     put(&host, "more.yaml", &[spec("Check", "absent", "noLongerValid: 1")]);
     server.cli("delete -R -f specs").fails(3, "there is no Check absent");
+    server
+        .cli("delete -R -f specs --ignore-not-found --dry-run")
+        .fails(0, "check/sign-off deleted (dry run)");
+    server.cli("delete gate shop --dry-run").fails(0, "gate/shop deleted (dry run)");
     assert_eq!(stored(&server).len(), 2);
 
     assert_eq!(

@@ -2,9 +2,10 @@
 
 use serde_json::json;
 use slipway_integration::chart::helm;
-use slipway_integration::objects::{name, pod};
-use slipway_integration::{eventually, until};
+use slipway_integration::objects::{name, pod, spec};
+use slipway_integration::{Sandbox, eventually, until};
 
+use crate::scale_up::group;
 use crate::site::{Installed, Site, UNGATE};
 
 #[test]
@@ -133,6 +134,17 @@ fn pause_finds_the_namespace_in_which_the_autoscaler_has_run() {
     site.kubernetes.create(json!({"kind": "ConfigMap", "metadata": metadata}));
     site.offline("pause").ok();
     assert!(site.kubernetes.get("ConfigMap", "slipway/slipway-pause")["data"]["all"].is_string());
+}
+
+#[test]
+fn uninstall_refuses_while_new_nodes_would_wait_for_a_canary() {
+    let sandbox = Sandbox::with_aws();
+    sandbox.aws().create_group("main", "m5.large");
+    let _autoscaler = sandbox.agent("autoscaler", "");
+    sandbox.apply(&[spec("Canary", "network", ""), group("main", "canary: network")]);
+    let attempt = || sandbox.server.cli("uninstall -n kube-system --dry-run");
+    eventually("it is refused", attempt, |output| output.code != 0)
+        .fails(4, "NodeGroup main has its nodes proven");
 }
 
 #[test]

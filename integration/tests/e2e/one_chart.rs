@@ -34,6 +34,8 @@ fn it_renders_the_same_every_time_with_no_secret_and_one_image() {
         ["--lifetime=48h", ",s.example.com"].iter().all(|text| keeper["args"].to_string().contains(text))
     );
     assert_eq!(keeper["resources"]["limits"]["cpu"], 3);
+    let server = find(&objects, "Deployment", "slipway-server").to_string();
+    assert!(server.contains("--secrets-dir=") && server.contains(r#""secretName":"slipway-notifiers""#));
     helm(&host, "template", "slipway", "--kube-version v1.34.1 --set image.registry=r")
         .fails(1, "global.slipwayImage");
 }
@@ -41,20 +43,21 @@ fn it_renders_the_same_every_time_with_no_secret_and_one_image() {
 #[test]
 fn a_copied_chart_renders_with_its_rules_and_the_webhook_takes_a_secret() {
     let host = Host::new();
-    let webhook = "scheduler.webhook.existingSecret=mine,scheduler.webhook.caBundle=my-ca";
-    let agents = format!("{AGENT_VALUES},{webhook}");
-    for (chart, values) in [("slipway-agents", agents.as_str()), ("slipway-server", "postgres.enabled=true")]
-    {
+    for (chart, values) in [("slipway-agents", AGENT_VALUES), ("slipway-server", "postgres.enabled=true")] {
         run(host.command("cp").args(["-RP", &format!("{CHARTS}/{chart}"), "."]), b"").ok();
         let values = format!("{values},prometheusRule.enabled=true,dashboard.enabled=true");
         let flags = ["template", chart, "--kube-version=v1.34.1", "--set", &values];
         assert!(run(host.command(tool("helm")).args(flags), b"").ok().contains("alert: Slipway"));
     }
-    let objects = render(&host, "slipway-agents", &format!("--kube-version v1.34.1 --set {agents}"));
+    let ca = host.certificates("mine");
+    let webhook =
+        "--set scheduler.webhook.existingSecret=mine --set-file scheduler.webhook.caBundle=mine-ca.crt";
+    let objects =
+        render(&host, "slipway-agents", &format!("--kube-version v1.34.1 --set {AGENT_VALUES} {webhook}"));
     assert!(objects.iter().all(|object| object["kind"] != "Secret"));
     assert!(find(&objects, "Deployment", "slipway-scheduler").to_string().contains(r#""secretName":"mine""#));
     let webhooks = &find(&objects, "MutatingWebhookConfiguration", "slipway")["webhooks"];
-    assert_eq!(slipway_integration::replay::decoded(&webhooks[0]["clientConfig"]["caBundle"]), "my-ca");
+    assert_eq!(slipway_integration::replay::decoded(&webhooks[0]["clientConfig"]["caBundle"]), ca);
 }
 
 #[test]
@@ -83,7 +86,7 @@ fn the_keeper_makes_the_secrets_renews_them_in_time_and_replaces_a_revoked_token
     )
     .ok();
     let pod = site.running("slipway-keeper");
-    let _keeper = site.host.spawn("keeper", &mut site.replay(&pod).slipway("--lifetime 1h"));
+    let _keeper = site.host.spawn("keeper", &mut site.replay(&pod).slipway("--lifetime 72h"));
     let server = site.start_server_with("slipway-tls", "slipway-admin");
 
     let current = || {
@@ -106,7 +109,7 @@ fn the_keeper_makes_the_secrets_renews_them_in_time_and_replaces_a_revoked_token
     site.cli(&format!("token revoke {}", annotations["slipway.dev/subject"].as_str().unwrap())).ok();
     until("it has been replaced", || as_deployer() == 0);
     let due: jiff::Timestamp = annotations["slipway.dev/renew-at"].as_str().unwrap().parse().unwrap();
-    assert!((30..=40).contains(&due.duration_since(jiff::Timestamp::now()).as_mins()), "{due}");
+    assert_eq!(due.duration_since(jiff::Timestamp::now()).as_hours(), 47);
     assert!(current()["slipway-tls"] == first["slipway-tls"]);
 
     let before = current();
@@ -138,5 +141,5 @@ fn outside_aws_the_autoscaler_starts_only_if_it_is_told_to() {
 
     let _lenient = spawn("--start-without-region").ready();
     sandbox.server.apply(&[crate::scale_up::group("main", "")]);
-    sandbox.await_output("status", "Missing Region");
+    sandbox.await_output("status", "missing signing region");
 }

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::PodTemplateSpec;
 
 use super::Revision;
 use super::image::is_image_character;
-use super::template::{Lookup, placeholders};
+use super::template::{Lookup, NAMES, placeholders};
 use crate::text::quote;
 
 pub fn fill(template: &PodTemplateSpec, revision: &Revision) -> Result<PodTemplateSpec, String> {
@@ -30,6 +30,15 @@ pub fn fill(template: &PodTemplateSpec, revision: &Revision) -> Result<PodTempla
 /// Text in which the kubelet expands no `$(NAME)`.
 pub fn literal(text: &str) -> String {
     text.replace('$', "$$")
+}
+
+/// For text from another tool, in which `${version}` and its kin are the shell's.
+pub(crate) fn keep_shell_variables(text: &mut String) {
+    let is_ours = |(at, name): &(usize, &str)| NAMES.contains(name) && !text[..*at].ends_with('$');
+    let places: Vec<usize> = placeholders(text).filter(is_ours).map(|(at, _)| at).collect();
+    for at in places.into_iter().rev() {
+        text.insert(at, '$');
+    }
 }
 
 pub(super) fn fill_image(image: &str, revision: &Revision) -> Result<String, String> {

@@ -16,7 +16,7 @@ pub struct Values<'a> {
     pub revision: &'a str,
 }
 
-const NAMES: [&str; 5] = ["namespace", "workload", "version", "revision", "image"];
+pub(super) const NAMES: [&str; 5] = ["namespace", "workload", "version", "revision", "image"];
 
 /// What placeholders are filled from.
 pub trait Lookup {

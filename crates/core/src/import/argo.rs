@@ -1,16 +1,30 @@
 //! The AnalysisTemplates of Argo Rollouts and Kargo.
 
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use regex::{Captures, Regex};
 use serde_json::{Value as Json, json};
 
 use super::Imported;
 use crate::document::Node;
+use crate::gate::job_template::keep_shell_variables;
 use crate::names::slug;
 use crate::schema::{Reader, describe, infer_json};
 use crate::spec::{Condition, DEFAULT_CLUSTER, Draft, Kind};
 use crate::text::quote;
+use crate::time::parse_duration;
+
+const CARRIED: [&str; 8] = [
+    "name",
+    "provider",
+    "successCondition",
+    "failureCondition",
+    "interval",
+    "count",
+    "failureLimit",
+    "consecutiveSuccessLimit",
+];
 
 static ARGUMENT: LazyLock<Regex> = LazyLock::new(|| pattern(r"\{\{\s*args\.([^\s{}]+)\s*\}\}"));
 /// Without spaces: `result[0]>=0.95`, `asFloat(result)<1` or `all(result,{#<1000})`.
@@ -65,9 +79,12 @@ pub(super) fn convert(template: &Node, out: &mut Imported) {
 /// The metric with each `{{args.NAME}}` replaced by that argument's default.
 fn with_arguments(metric: &Node, template: &Node) -> Result<Node, String> {
     let arguments = template.at(&["spec", "args"]).map_or(&[][..], Node::items);
-    let value_of =
-        |name: &str| arguments.iter().find(|it| it.text_at(&["name"]) == Some(name))?.text_at(&["value"]);
+    let argument = |name: &str| arguments.iter().find(|it| it.text_at(&["name"]) == Some(name));
+    let value_of = |name: &str| argument(name)?.text_at(&["value"]);
     let (mut filled, mut unset) = (metric.clone(), None);
+    if metric.at(&["provider", "job"]).is_some() {
+        filled.edit_texts(&mut keep_shell_variables);
+    }
     filled.edit_texts(&mut |text| {
         let replaced = ARGUMENT.replace_all(text, |found: &Captures<'_>| {
             value_of(&found[1]).unwrap_or_else(|| {
@@ -78,6 +95,9 @@ fn with_arguments(metric: &Node, template: &Node) -> Result<Node, String> {
         *text = replaced.into_owned();
     });
     match unset {
+        Some(name) if argument(&name).is_some_and(|it| it.at(&["valueFrom", "secretKeyRef"]).is_some()) => {
+            Err(format!("takes {name} from a Secret; write a Check with headersFromSecret or a secretKeyRef"))
+        }
         Some(name) => Err(format!(
             "uses the argument {name}, which has no value; give it one, such as \"${{workload}}\""
         )),
@@ -107,6 +127,8 @@ fn check(metric: &Node, remarks: &mut Vec<String>) -> Result<Json, String> {
             json!({"http": {"url": url, "method": method, "body": body, "headers": Json::from_iter(headers)}})
         }
         "job" => {
+            let known = ["template", "backoffLimit", "activeDeadlineSeconds", "ttlSecondsAfterFinished"];
+            only(settings.get("spec").ok_or("has a job with no spec")?, &known)?;
             if settings.at(&["spec", "backoffLimit"]).and_then(Node::text) != Some("0") {
                 remarks.push("has its pod tried once for each measurement; raise retries for more".into());
             }
@@ -114,7 +136,8 @@ fn check(metric: &Node, remarks: &mut Vec<String>) -> Result<Json, String> {
         }
         other => return Err(format!("has the provider {other}; only prometheus, web and job are carried")),
     };
-    if let Some(seconds) = settings.text_at(&["timeout"]).or(settings.text_at(&["timeoutSeconds"])) {
+    let limits = [&["timeout"][..], &["timeoutSeconds"], &["spec", "activeDeadlineSeconds"]];
+    if let Some(seconds) = limits.iter().find_map(|path| settings.text_at(path)) {
         spec["attemptTimeout"] = format!("{seconds}s").into();
     }
     add_counts(metric, &mut spec, remarks)?;
@@ -147,8 +170,8 @@ fn add_counts(metric: &Node, spec: &mut Json, remarks: &mut Vec<String>) -> Resu
     if count.is_none() && interval.is_some() {
         remarks.push("runs without end in Argo, and here passes at its first success; raise consecutivePasses for more".into());
     }
-    if metric.get("initialDelay").is_some() {
-        remarks.push("starts at once: initialDelay is not carried".into());
+    for entry in metric.entries().iter().filter(|entry| !CARRIED.contains(&entry.key.as_str())) {
+        remarks.push(format!("has {}, which is not carried", entry.key));
     }
     let (passes, failures) = (count.unwrap_or(1), number("failureLimit")?.unwrap_or(0));
     spec["consecutivePasses"] = passes.into();
@@ -156,12 +179,15 @@ fn add_counts(metric: &Node, spec: &mut Json, remarks: &mut Vec<String>) -> Resu
     if failures >= 0 {
         spec["retries"] = failures.into();
     }
-    // The usual limit of a run must not cut a long series short.
-    if let Some(interval) = interval.and_then(|text| crate::time::parse_duration(text).ok()) {
-        let attempts = passes.unsigned_abs().saturating_mul(failures.max(0).unsigned_abs().saturating_add(1));
-        let limit = interval.saturating_mul(attempts).saturating_add(std::time::Duration::from_secs(600));
-        spec["timeout"] = crate::time::show(limit).into();
+    if passes > 1 && failures != 0 {
+        remarks.push(format!("needs its {passes} passes in a row here, and so may take longer than in Argo"));
     }
+    // The usual limit of a run must not cut a long series short.
+    let lengths = [interval, spec["attemptTimeout"].as_str()].into_iter().flatten();
+    let round: Duration = lengths.filter_map(|text| parse_duration(text).ok()).sum();
+    let attempts = passes.unsigned_abs().saturating_mul(failures.max(0).unsigned_abs().saturating_add(1));
+    let limit = round.saturating_mul(attempts).saturating_add(Duration::from_secs(600));
+    spec["timeout"] = format!("{}s", limit.as_secs()).into();
     Ok(())
 }
 

@@ -4,6 +4,7 @@ use serde_json::{Value as Json, json};
 
 use super::{Imported, keptn_script};
 use crate::document::Node;
+use crate::gate::job_template::keep_shell_variables;
 use crate::names::slug;
 use crate::schema::{Reader, describe, infer_json};
 use crate::spec::Kind;
@@ -78,7 +79,9 @@ pub(super) fn task(task: &Node, objects: &[&Node], out: &mut Imported) {
 }
 
 fn container_pod(container: &Node) -> Json {
-    let mut pod = json!({"containers": [infer_json(container)]});
+    let mut container = container.clone();
+    container.edit_texts(&mut keep_shell_variables);
+    let mut pod = json!({"containers": [infer_json(&container)]});
     // Keptn gives each mount of a task's container an empty volume.
     let mounts = container.get("volumeMounts").map_or(&[][..], Node::items);
     let names: std::collections::BTreeSet<_> =

@@ -81,7 +81,9 @@ pub(super) fn convert(app: &Node, objects: &[&Node], out: &mut Imported) {
             for definition in names(app, phase) {
                 // A part of an app's checks would be a weaker gate than the whole.
                 let Some(check) = resolve(out, namespace, definition) else {
-                    let why = format!("{definition} of its {phase} is not in the input, or is not carried");
+                    let why = format!(
+                        "no {definition} for its {phase} is carried from {namespace} or {SHARED_NAMESPACE}"
+                    );
                     return out.notes.push(format!("the app {namespace}/{name} is not carried: {why}"));
                 };
                 let rename = |check: &str| {

@@ -1,6 +1,6 @@
 //! Apps: which workloads a Gate covers, and which of them share a run.
 
-use slipway_core::gate::{Action, Revision, Run, RunState};
+use slipway_core::gate::{AGENT, Action, Revision, Run, RunState};
 use slipway_core::spec::Kind;
 use slipway_core::time::Timestamp;
 
@@ -39,7 +39,7 @@ impl Store {
 
     fn set_all(&mut self, state: RunState) {
         for revision in &mut self.0 {
-            revision.runs.get_mut("a").unwrap().state = state;
+            revision.runs.get_mut("a").unwrap().finish(state, "", AGENT, NOW);
         }
     }
 }

@@ -118,16 +118,17 @@ fn a_task_that_a_workload_names_before_and_after_gets_a_twin() {
 #[test]
 fn a_plain_comparison_is_carried_with_its_counts() {
     for (condition, expected) in [
-        ("successCondition: 'result[0] >= 0.95'", ">=0.95"),
-        ("failureCondition: 'asFloat(result) > 3'", "<=3"),
-        ("successCondition: 'all(result, {# < 9})', failureCondition: 'any(result, {# >= 9})'", "<9"),
+        ("successCondition: 'result[0] >= 0.95'", ">= 0.95"),
+        ("failureCondition: 'asFloat(result) > 3'", "<= 3"),
+        ("successCondition: 'all(result, {# < 9})', failureCondition: 'any(result, {# >= 9})'", "< 9"),
     ] {
-        let out = analysis(&query(&format!("{condition}, count: 3, failureLimit: 1, interval: 5m")));
+        let out = analysis(&query(&format!("{condition}, count: 3, failureLimit: 1, interval: 5h")));
         let check = spec(&out, "shop.calm");
+        assert!(out.notes[0].contains("in a row"), "{:?}", out.notes);
         assert_eq!(check["prometheus"], json!({"url": "http://p", "query": "upweb", "condition": expected}));
         assert_eq!(
             json!([check["consecutivePasses"], check["retries"], check["timeout"]]),
-            json!([3, 1, "40m"])
+            json!([3, 1, "30h10m"])
         );
     }
 }
@@ -139,9 +140,25 @@ fn an_analysis_with_one_metric_that_cannot_be_carried_is_named_and_left_out() {
         (query("successCondition: 'any(result, {# < 1})'"), "no plain comparison"),
         (query("successCondition: 'result < 1', failureCondition: 'result > 2'"), "inconclusive"),
         (query("successCondition: 'result < {{args.unset}}'"), "the argument unset"),
+        ("{name: j, provider: {job: {spec: {completions: 3}}}}".to_owned(), "uses completions"),
         ("{name: d, provider: {datadog: {query: q}}}".to_owned(), "the provider datadog"),
     ] {
         let out = analysis(&format!("{}, {metric}", query("successCondition: 'result < 1'")));
         assert!(out.objects.is_empty() && out.notes[0].contains(why), "{why}: {:?}", out.notes);
     }
+}
+
+#[test]
+fn a_jobs_deadline_is_carried_and_its_shell_keeps_its_own_variables() {
+    let container = "{name: a, image: a, args: ['echo ${image} $${version} ${HOME}']}";
+    let job = format!("{{activeDeadlineSeconds: 1800, template: {{spec: {{containers: [{container}]}}}}}}");
+    let argo = analysis(&format!("{{name: j, maxFailures: 1, provider: {{job: {{spec: {job}}}}}}}"));
+    let keptn = convert(&[task("calm", &format!("container: {container}"))]);
+    for out in [&argo, &keptn] {
+        let container = &spec(out, "shop.calm")["job"]["template"]["spec"]["containers"][0];
+        assert_eq!(container["args"][0], "echo $${image} $${version} ${HOME}");
+    }
+    let check = spec(&argo, "shop.calm");
+    assert_eq!([&check["attemptTimeout"], &check["timeout"]], ["30m", "40m"]);
+    assert!(argo.notes.iter().any(|note| note.contains("maxFailures")), "{:?}", argo.notes);
 }

@@ -6,7 +6,6 @@ use anyhow::{Context, anyhow};
 use slipway_api::client::Client;
 use slipway_api::json::word;
 use slipway_api::pb::{self, Role};
-use slipway_core::time::show;
 
 use super::secrets::{Content, Secrets};
 
@@ -34,7 +33,7 @@ impl Issuer<'_> {
             name: name.clone(),
             role: role.into(),
             clusters: vec![self.cluster.to_owned()],
-            expires_in: show(self.lifetime),
+            expires_in: format!("{}s", self.lifetime.as_secs()),
         };
         let made = self.client.tokens().create_token(request).await;
         let made =

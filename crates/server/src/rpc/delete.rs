@@ -15,7 +15,7 @@ use crate::access::Caller;
 use crate::error::{Error, Result};
 
 pub async fn delete(app: Arc<App>, caller: Caller, request: pb::DeleteRequest) -> Result<pb::DeleteResponse> {
-    delete_all(app, caller, pb::DeleteAllRequest { objects: vec![request], ignore_not_found: false }).await?;
+    delete_all(app, caller, pb::DeleteAllRequest { objects: vec![request], ..Default::default() }).await?;
     Ok(pb::DeleteResponse {})
 }
 
@@ -57,7 +57,9 @@ pub async fn delete_all(
         writer.delete(key, caller.name()).await?;
         deleted.push((&current.0[key]).into());
     }
-    writer.commit_traced(&caller.traceparent).await?;
+    if !request.dry_run {
+        writer.commit_traced(&caller.traceparent).await?;
+    }
     Ok(pb::DeleteAllResponse { deleted })
 }
 

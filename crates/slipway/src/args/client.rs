@@ -198,6 +198,9 @@ pub struct Delete {
     /// Pass over what does not exist
     #[arg(long)]
     pub ignore_not_found: bool,
+    /// Check that it can be done, and delete nothing
+    #[arg(long, hide_env = true)]
+    pub dry_run: bool,
 }
 
 #[derive(Args, Clone, Copy)]

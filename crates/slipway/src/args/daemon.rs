@@ -146,7 +146,7 @@ pub struct Autoscaler {
     /// An IAM role to assume for every AWS call
     #[arg(long, value_name = "ARN")]
     pub aws_assume_role_arn: Option<String>,
-    /// Run even where no AWS region is configured; each NodeGroup then has an alert
+    /// Run even where no AWS region is configured; a NodeGroup then raises an alert
     #[arg(long)]
     pub start_without_region: bool,
     /// The SQS queue on which AWS announces Spot interruptions, maintenance and terminations

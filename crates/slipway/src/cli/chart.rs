@@ -42,5 +42,7 @@ pub async fn apply_chart_specs(file: PathBuf, connection: &Connection) -> Result
         name: resource.meta().name.clone(),
         resource_version: None,
     };
-    delete::delete_all(&session, owned.iter().map(request).collect(), true).await
+    let objects = owned.iter().map(request).collect();
+    delete::delete_all(&session, pb::DeleteAllRequest { objects, ignore_not_found: true, dry_run: false })
+        .await
 }

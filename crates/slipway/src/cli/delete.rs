@@ -12,9 +12,13 @@ use crate::args::{Delete, Files};
 use crate::failure::{Exit, Result};
 
 pub async fn delete(session: &Session, flags: Delete, cluster: Option<&str>) -> Result {
-    let Delete { kind, name, files, recursive, ignore_not_found } = flags;
+    let Delete { kind, name, files, recursive, ignore_not_found, dry_run } = flags;
+    let all_of = |objects| pb::DeleteAllRequest { objects, ignore_not_found, dry_run };
     if let Some((kind, name)) = kind.zip(name) {
         let key = Key { cluster: session.cluster.clone(), kind: Kind::from(kind), name };
+        if dry_run {
+            return delete_all(session, all_of(vec![request_for(&key)])).await;
+        }
         return match session.reply(session.client.config().delete(request_for(&key)).await) {
             Ok(_) => say(format!("{}/{} deleted", key.kind.as_str().to_lowercase(), key.name)),
             Err(failure) if failure.exit == Exit::NotFound && ignore_not_found => Ok(()),
@@ -30,7 +34,7 @@ pub async fn delete(session: &Session, flags: Delete, cluster: Option<&str>) -> 
     }
     input.check()?;
     let keys = input.drafts.iter().filter_map(|draft| Some(&draft.manifest.as_ref()?.key));
-    delete_all(session, keys.map(request_for).collect(), ignore_not_found).await
+    delete_all(session, all_of(keys.map(request_for).collect())).await
 }
 
 fn request_for(key: &Key) -> pb::DeleteRequest {
@@ -42,18 +46,14 @@ fn request_for(key: &Key) -> pb::DeleteRequest {
     }
 }
 
-pub(super) async fn delete_all(
-    session: &Session,
-    objects: Vec<pb::DeleteRequest>,
-    ignore_not_found: bool,
-) -> Result {
+pub(super) async fn delete_all(session: &Session, request: pb::DeleteAllRequest) -> Result {
+    let suffix = if request.dry_run { " (dry run)" } else { "" };
     let mut deleted = Vec::new();
-    if !objects.is_empty() {
-        let request = pb::DeleteAllRequest { objects, ignore_not_found };
+    if !request.objects.is_empty() {
         deleted = session.reply(session.client.config().delete_all(request).await)?.deleted;
     }
     if deleted.is_empty() {
         note("there was nothing to delete");
     }
-    deleted.iter().try_for_each(|resource| say(format!("{} deleted", title(resource))))
+    deleted.iter().try_for_each(|resource| say(format!("{} deleted{suffix}", title(resource))))
 }

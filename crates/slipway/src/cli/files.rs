@@ -73,8 +73,8 @@ impl Input {
     /// With labels, an input that may be only a part of what was meant is refused.
     pub fn read_to_prune(files: &Files, cluster: Option<&str>, labels: &[(String, String)]) -> Result<Input> {
         let listing = Listing::of(files);
-        if let Some(omission) = listing.omission()
-            && !labels.is_empty()
+        if !labels.is_empty()
+            && let Some(omission) = listing.omission().or_else(|| listing.blank_file())
         {
             return Err(Failure::new(
                 Exit::Invalid,

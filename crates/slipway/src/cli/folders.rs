@@ -16,6 +16,8 @@ pub struct Listing {
     pub errors: Vec<String>,
     /// The subfolders that have such files and were not read.
     skipped: Vec<String>,
+    /// Links that lead nowhere. Each may stand for a subfolder.
+    dangling: Vec<String>,
 }
 
 /// A folder's entries in name order, without the hidden ones.
@@ -69,14 +71,27 @@ impl Listing {
                 }
                 Ok(entry) if has_spec_name(entry.path()) => self.files.push(entry.into_path()),
                 Ok(_) => {}
-                // A link that leads nowhere, such as an editor's lock, matters only if it would have been read.
-                Err(error) if error.path().is_some_and(|path| !path.exists() && !has_spec_name(path)) => {}
-                Err(error) => self.errors.push(format!("cannot read all of {}: {error}", folder.display())),
+                Err(error) => match error.path().filter(|path| !path.exists() && !has_spec_name(path)) {
+                    // Such as an editor's lock.
+                    Some(path) if is_hidden(path) => {}
+                    Some(path) => self.dangling.push(path.display().to_string()),
+                    None => self.errors.push(format!("cannot read all of {}: {error}", folder.display())),
+                },
             }
         }
     }
 
+    /// A file of no bytes is what a generator that has failed leaves behind.
+    pub fn blank_file(&self) -> Option<String> {
+        let is_blank = |path: &&PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.len() == 0);
+        let path = self.files.iter().find(is_blank)?;
+        Some(printable(&format!("{} is empty; remove it if that is meant", path.display())))
+    }
+
     pub fn omission(&self) -> Option<String> {
+        if let Some(link) = self.dangling.first() {
+            return Some(printable(&format!("the link {link} leads nowhere")));
+        }
         let folders = printable(&list(&self.skipped, 5));
         (!self.skipped.is_empty())
             .then(|| format!("the files in {folders} are left out; -R reads subfolders"))

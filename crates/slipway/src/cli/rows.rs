@@ -275,7 +275,7 @@ pub fn resource(resource: &pb::Resource, mixed: bool) -> Item {
                 if events.is_empty() { "(all)".to_owned() } else { events.join(",") },
                 status.waiting,
                 age(status.delivered_at),
-                status.failure,
+                if status.failure.is_empty() { status.drop_reason } else { status.failure },
                 spec.url
                     .or(spec.url_from_secret.map(|name| format!("the secret {name}")))
                     .unwrap_or_default()
