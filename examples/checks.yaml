@@ -87,6 +87,15 @@ spec:
     minHealthyPercent: 90
 ---
 apiVersion: slipway.dev/v1
+kind: Check
+metadata:
+  name: staged
+spec:
+  promoted:
+    cluster: staging
+    soak: 2h
+---
+apiVersion: slipway.dev/v1
 kind: Canary
 metadata:
   name: network
@@ -102,5 +111,5 @@ metadata:
 spec:
   namespaces: [checkout]
   # schema-migrated runs too, because contract-tests comes after it.
-  checks: [payments-serving, contract-tests, release-approved, office-hours, cluster-healthy]
+  checks: [payments-serving, contract-tests, release-approved, office-hours, cluster-healthy, staged]
   postChecks: [few-errors]
