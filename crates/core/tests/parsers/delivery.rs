@@ -128,7 +128,7 @@ fn a_plain_comparison_is_carried_with_its_counts() {
         assert_eq!(check["prometheus"], json!({"url": "http://p", "query": "upweb", "condition": expected}));
         assert_eq!(
             json!([check["consecutivePasses"], check["retries"], check["timeout"]]),
-            json!([3, 1, "30h10m"])
+            json!([3, 1, "108600s"])
         );
     }
 }
@@ -159,6 +159,6 @@ fn a_jobs_deadline_is_carried_and_its_shell_keeps_its_own_variables() {
         assert_eq!(container["args"][0], "echo $${image} $${version} ${HOME}");
     }
     let check = spec(&argo, "shop.calm");
-    assert_eq!([&check["attemptTimeout"], &check["timeout"]], ["30m", "40m"]);
+    assert_eq!([&check["attemptTimeout"], &check["timeout"]], ["1800s", "2400s"]);
     assert!(argo.notes.iter().any(|note| note.contains("maxFailures")), "{:?}", argo.notes);
 }
