@@ -47,12 +47,12 @@ impl Revision {
     pub fn join_round(&mut self, check: &str, others: &[Revision], now: Timestamp) -> Vec<Revision> {
         let Some(own) = self.runs.get(check).cloned() else { return Vec::new() };
         match self.round_to_join(check, others) {
-            Some(shared) if own.state.is_open() => {
+            Some(shared) if own.state.is_open() || shared.is_rejected() => {
                 self.follow(shared, now);
                 Vec::new()
             }
-            // Its verdict came before its pods. That goes for the round too, unless the round has its own.
-            Some(shared) if shared.state.is_open() => {
+            // Its verdict came before its pods. That goes for the round too, unless the round has its own. A no always does.
+            Some(shared) if shared.state.is_open() || own.is_rejected() => {
                 let verdict = Run { lead: shared.lead.clone(), generation: shared.generation, ..own };
                 self.runs.insert(check.to_owned(), verdict.clone());
                 let members = others.iter().filter(|other| other.lead_of(check) == Some(&shared.lead));
@@ -83,8 +83,11 @@ impl Revision {
             let has_begun = lead.runs.get(check).is_none_or(|run| run.state != RunState::Pending);
             let is_same_version = lead.version_in_app() == self.version_in_app();
             let is_version_given = !self.app_version.is_empty() || !lead.app_version.is_empty();
+            // A tag says little: `latest` is no version, and `1.0` may be that of an app which has gone.
+            let is_telling = is_version_given
+                || (self.identity.version != "latest" && members.iter().any(|member| member.has_pods()));
             let fits = if has_begun {
-                is_same_version && !is_version_reused
+                is_same_version && is_telling && !is_version_reused
             } else {
                 is_same_version || !is_version_given
             };
@@ -98,8 +101,12 @@ impl Revision {
     fn left_behind<'o>(&self, check: &str, others: &'o [Revision]) -> impl Iterator<Item = &'o Revision> {
         let old_round =
             others.iter().find(|other| self.replaces(other)).and_then(|other| other.lead_of(check));
+        // After a rejection a person must decide anew. Only an admin undoes a revocation.
+        let is_undecided = self.runs.get(check).is_some_and(|run| run.state.is_open());
+        let may_move =
+            move |run: &Run| !run.is_rejected() || (is_undecided && run.state != RunState::Revoked);
         others.iter().filter(move |other| {
-            let waits = other.runs.get(check).is_some_and(|run| !run.state.clears() && !run.is_rejected());
+            let waits = other.runs.get(check).is_some_and(|run| !run.state.clears() && may_move(run));
             old_round.is_some()
                 && other.lead_of(check) == old_round
                 && waits

@@ -84,10 +84,18 @@ pub fn look(check: &PromotedCheck, target: &Revision, source: Source<'_>) -> Res
     // All that still have pods must be well. Of those that have gone, one that did well is enough.
     let is_present = witnesses.iter().any(|it| it.owner.is_present);
     let decisive = testimonies.iter().find(|testimony| testimony.is_err() == is_present);
-    decisive
-        .or(testimonies.first())
-        .cloned()
-        .unwrap_or_else(|| Err(format!("nothing that has a check in {cluster} has run {}", list(images, 3))))
+    decisive.or(testimonies.first()).cloned().unwrap_or_else(|| Err(no_witness(check, images, source)))
+}
+
+fn no_witness(check: &PromotedCheck, images: &[String], source: Source<'_>) -> String {
+    let mut text = format!("nothing that has a check in {} has run {}", check.cluster, list(images, 3));
+    if !check.namespaces.is_empty() {
+        text += &format!(" in {}", list(&check.namespaces, 3));
+    }
+    if source.confirmed_at.is_none() {
+        text += "; no scheduler agent reports from there, so check the cluster's name";
+    }
+    text
 }
 
 impl Witness<'_> {

@@ -11,6 +11,8 @@ use crate::time::{Timestamp, after, elapsed};
 const JUST_NOW: Duration = Duration::from_secs(5);
 /// A pod's first status, in which it is not Ready yet, is written within this time of its start.
 const FIRST_STATUS: Duration = Duration::from_secs(5);
+/// A pod that has not become Ready in this time is no longer taken to be starting.
+const START_LIMIT: Duration = Duration::from_secs(300);
 const MAX_PINNED_IMAGES: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -29,6 +31,8 @@ pub(super) struct Sample {
     /// When the pod that has been Ready the longest became so.
     ready_since: Option<Timestamp>,
     has_lost_a_pod: bool,
+    /// When the first of the pods that are still starting must be Ready.
+    pub start_deadline: Option<Timestamp>,
     pinned_images: BTreeSet<String>,
 }
 
@@ -49,6 +53,8 @@ impl Sample {
         } else if let Some(started) = pod.started {
             // One that is still starting, as after a scale-up, is no break.
             self.has_lost_a_pod |= pod.readiness_changed > Some(after(started, FIRST_STATUS));
+            let deadline = after(started, START_LIMIT);
+            self.start_deadline = Some(self.start_deadline.map_or(deadline, |known| known.min(deadline)));
         }
     }
 
@@ -69,8 +75,11 @@ pub(super) fn of_service(past: &Past<'_>, sample: Option<&Sample>, now: Timestam
         let until = soak.until.or(past.seen_at.map(|_| now))?;
         return Some(Soak { until: Some(until), ..soak.clone() });
     };
-    let ready_since = sample.ready_since.filter(|_| !sample.has_lost_a_pod)?;
-    let Some(soak) = past.soak.filter(|soak| soak.until.is_none()) else { return Some(sample.begin(now)) };
+    let is_broken = sample.has_lost_a_pod || sample.start_deadline.is_some_and(|deadline| deadline <= now);
+    let ready_since = sample.ready_since.filter(|_| !is_broken)?;
+    let Some(soak) = past.soak.filter(|soak| soak.until.is_none()) else {
+        return sample.start_deadline.is_none().then(|| sample.begin(now));
+    };
     // A tag has moved, and what it stands for now has not soaked.
     if !soak.pinned_images.is_empty() && !sample.images().is_subset(&soak.pinned_images) {
         return Some(sample.begin(now));

@@ -410,6 +410,8 @@ impl<'a> Surveyor<'a> {
             }
         }
         let now = self.judge.now;
+        let deadlines = samples.values().filter_map(|sample| sample.start_deadline);
+        self.survey.wake.merge(Wake(deadlines.filter(|deadline| *deadline > now).min()));
         for (id, usage) in &mut self.survey.usage {
             for (name, owner) in &mut usage.sighting.owners {
                 let past = match previous.usage.get(id).and_then(|usage| usage.sighting.owners.get(name)) {

@@ -19,12 +19,26 @@ struct Store(Vec<Revision>);
 impl Store {
     /// Returns the lead of the new revision's run.
     fn add(&mut self, name: &'static str, image: &str, app_version: Option<&str>) -> String {
+        self.add_decided(name, image, app_version, None)
+    }
+
+    /// The same, with a verdict that was given before its pods came.
+    fn add_decided(
+        &mut self,
+        name: &'static str,
+        image: &str,
+        app_version: Option<&str>,
+        verdict: Option<Action>,
+    ) -> String {
         let mut more = vec![("slipway.dev/app", "store")];
         more.extend(app_version.map(|version| ("slipway.dev/app-version", version)));
         let mut stage = Stage::new();
         stage.gate("all", "checks: [a]");
         stage.deploy(&part(name, image, &more));
         let mut revision = stage.revision(name).clone();
+        if let Some(action) = verdict {
+            revision.decide("a", action, "", "someone", NOW).unwrap();
+        }
         for changed in revision.join_round("a", &self.0, NOW) {
             let known = self.0.iter_mut().find(|known| known.id == changed.id).unwrap();
             *known = changed;
@@ -86,6 +100,39 @@ fn a_mended_workload_takes_along_those_that_waited_with_it() {
     let lead = store.add("web", "web:2", None);
     assert_eq!((&store.run(1).lead, store.run(1).state), (&lead, RunState::Pending));
     assert_eq!(store.run(2).state, RunState::Failed);
+}
+
+#[test]
+fn a_no_wins_over_an_early_approval_whichever_workload_comes_first() {
+    for verdicts in [[Action::Reject, Action::Approve], [Action::Approve, Action::Reject]] {
+        let mut store = Store::default();
+        store.add_decided("web", "web:1", Some("spring"), Some(verdicts[0]));
+        store.add_decided("cart", "cart:2", Some("spring"), Some(verdicts[1]));
+        assert!(store.run(0).is_rejected() && store.run(1).is_rejected(), "{verdicts:?}");
+    }
+}
+
+#[test]
+fn after_a_rejection_the_mended_app_is_decided_on_anew_without_the_rejected_image() {
+    for early in [None, Some(Action::Approve)] {
+        let mut store = Store::default();
+        store.add_decided("web", "web:1", None, Some(Action::Reject));
+        store.add("cart", "cart:1", None);
+        store.add_decided("web", "web:2", None, early);
+        let expected = if early.is_none() { RunState::Pending } else { RunState::Failed };
+        assert_eq!([store.run(1).state, store.run(2).state], [expected, RunState::Failed]);
+    }
+}
+
+#[test]
+fn a_tag_inherits_no_pass_if_it_is_latest_or_if_its_app_has_gone() {
+    for (tag, is_present) in [("latest", true), ("1.0", false)] {
+        let mut store = Store::default();
+        let old = store.add("web", &format!("web:{tag}"), None);
+        store.set_all(RunState::Passed);
+        store.0[0].owners.values_mut().for_each(|owner| owner.is_present = is_present);
+        assert_ne!(store.add("cart", &format!("cart:{tag}"), None), old, "{tag}");
+    }
 }
 
 #[test]

@@ -9,7 +9,7 @@ use slipway_core::spec::{Kind, Spec};
 use slipway_core::time::Timestamp;
 
 use crate::releases::released;
-use crate::stage::{App, Stage, app};
+use crate::stage::{Stage, app};
 
 fn in_production(image: &str) -> Revision {
     let identity = Identity {
@@ -93,20 +93,40 @@ fn a_break_begins_the_soak_again_even_if_no_agent_saw_it() {
     }
 }
 
+/// A pod like that of `web`, which has just started and is not Ready.
+fn add_starting_pod(stage: &mut Stage) {
+    let mut pod = (**stage.pod("web").unwrap()).clone();
+    (pod.name, pod.uid) = ("web-9".into(), "web-9".into());
+    (pod.ready, pod.started, pod.readiness_changed) = (false, Some(stage.now), Some(stage.now));
+    stage.cluster.pods.insert(pod.uid.clone(), Arc::new(pod));
+    stage.settle();
+}
+
 #[test]
-fn one_pod_of_two_that_fails_is_a_break_and_one_that_is_starting_is_none() {
-    let mut stage = released(&App { replicas: 2, ..app("web", "shop:1") });
-    let started = stage.now;
-    for pod in stage.cluster.pods.values_mut() {
-        Arc::make_mut(pod).started = Some(started);
-    }
+fn one_pod_of_two_that_fails_is_a_break() {
+    let mut stage = soaked("shop:1");
+    add_starting_pod(&mut stage);
+    let failed_at = stage.tick(30);
+    Arc::make_mut(stage.cluster.pods.get_mut("web-9").unwrap()).readiness_changed = Some(failed_at);
+    stage.settle();
+    assert_waits(&stage, "shop:1", "is not Ready");
+}
+
+#[test]
+fn a_pod_that_is_starting_puts_a_soak_off_and_breaks_one_only_after_five_minutes() {
+    let mut stage = released(&app("web", "shop:1"));
+    add_starting_pod(&mut stage);
     set_ready(&mut stage, true);
-    wait(&mut stage, 60);
+    wait(&mut stage, 100);
+    assert_waits(&stage, "shop:1", "is not Ready");
+
+    let mut stage = soaked("shop:1");
+    add_starting_pod(&mut stage);
+    wait(&mut stage, 299);
     promoted(&stage, "shop:1").unwrap();
-    for pod in stage.cluster.pods.values_mut() {
-        Arc::make_mut(pod).ready = true;
-    }
-    set_ready(&mut stage, false);
+    let deadline = stage.tick(1);
+    assert_eq!(stage.survey.wake.0, Some(deadline));
+    stage.settle();
     assert_waits(&stage, "shop:1", "is not Ready");
 }
 
