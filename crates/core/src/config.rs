@@ -75,11 +75,19 @@ impl Config {
         };
         self.rejected.remove(&(kind, name.clone()));
         match spec {
-            Spec::NodeGroup(spec) => drop(self.node_groups.insert(name, Object { spec: spec.into(), stamp })),
+            Spec::NodeGroup(spec) => {
+                self.node_groups.insert(name, Object { spec: spec.into(), stamp });
+            }
             Spec::Autoscaler(spec) => self.autoscaler = Some(Object { spec: spec.into(), stamp }),
-            Spec::Check(spec) => drop(self.checks.insert(name, Object { spec: spec.into(), stamp })),
-            Spec::Gate(spec) => drop(self.gates.insert(name, Object { spec: spec.into(), stamp })),
-            Spec::Canary(spec) => drop(self.canaries.insert(name, Object { spec: spec.into(), stamp })),
+            Spec::Check(spec) => {
+                self.checks.insert(name, Object { spec: spec.into(), stamp });
+            }
+            Spec::Gate(spec) => {
+                self.gates.insert(name, Object { spec: spec.into(), stamp });
+            }
+            Spec::Canary(spec) => {
+                self.canaries.insert(name, Object { spec: spec.into(), stamp });
+            }
             // The server's alone.
             Spec::Notifier(_) => {}
         }
@@ -89,11 +97,19 @@ impl Config {
     pub fn remove(&mut self, kind: Kind, name: &str) {
         self.rejected.remove(&(kind, name.to_owned()));
         match kind {
-            Kind::NodeGroup => drop(self.node_groups.remove(name)),
+            Kind::NodeGroup => {
+                self.node_groups.remove(name);
+            }
             Kind::Autoscaler => self.autoscaler = None,
-            Kind::Check => drop(self.checks.remove(name)),
-            Kind::Gate => drop(self.gates.remove(name)),
-            Kind::Canary => drop(self.canaries.remove(name)),
+            Kind::Check => {
+                self.checks.remove(name);
+            }
+            Kind::Gate => {
+                self.gates.remove(name);
+            }
+            Kind::Canary => {
+                self.canaries.remove(name);
+            }
             Kind::Notifier => {}
         }
     }

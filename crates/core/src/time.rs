@@ -14,8 +14,11 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         return Ok(Duration::ZERO);
     }
     // The parser also takes "10:30:00", which reads too much like a time of day.
-    let parsed =
-        jiff::fmt::friendly::SpanParser::new().parse_duration(text).ok().filter(|_| !text.contains(':'));
+    let parsed = if text.contains(':') {
+        None
+    } else {
+        jiff::fmt::friendly::SpanParser::new().parse_duration(text).ok()
+    };
     match parsed.map(Duration::try_from) {
         Some(Ok(duration)) if duration <= LONGEST => Ok(duration),
         Some(Ok(_)) => Err(format!("{} is longer than ten years", quote(text))),
@@ -67,7 +70,9 @@ impl Wake {
     }
 
     pub fn merge(&mut self, other: Wake) {
-        other.0.into_iter().for_each(|time| self.at(time));
+        if let Some(time) = other.0 {
+            self.at(time);
+        }
     }
 
     /// Whether `deadline` has come. If not, wakes when it does.

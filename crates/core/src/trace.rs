@@ -30,13 +30,13 @@ impl Context {
         if !parts.iter().map(|part| part.len()).eq([2, 32, 16, 2]) || !parts.iter().all(is_hex) {
             return None;
         }
-        let (trace, span) =
-            (u128::from_str_radix(parts[1], 16).ok()?, u64::from_str_radix(parts[2], 16).ok()?);
-        (trace != 0 && span != 0).then_some(Context {
-            trace,
-            span,
-            sampled: u8::from_str_radix(parts[3], 16).ok()? & 1 == 1,
-        })
+        let trace = u128::from_str_radix(parts[1], 16).ok()?;
+        let span = u64::from_str_radix(parts[2], 16).ok()?;
+        let flags = u8::from_str_radix(parts[3], 16).ok()?;
+        if trace == 0 || span == 0 {
+            return None;
+        }
+        Some(Context { trace, span, sampled: flags & 1 == 1 })
     }
 
     /// The span of a revision: within the pipeline's trace if it gave one, else the root of its own.

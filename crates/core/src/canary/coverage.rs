@@ -27,8 +27,8 @@ pub fn places(name: &str, spec: &CanarySpec, cluster: &Cluster) -> Vec<(Arc<Node
     for pod in
         cluster.pods.values().filter(|pod| is_canary_pod(pod, name, spec) && pod.phase != Phase::Finished)
     {
-        if let Some(node) =
-            pod.node.as_ref().filter(|node| pods.get(node).is_none_or(|other| other.deleted.is_some()))
+        if let Some(node) = &pod.node
+            && pods.get(node).is_none_or(|other| other.deleted.is_some())
         {
             pods.insert(node, pod);
         }

@@ -20,7 +20,9 @@ pub fn drift(wanted: &Json, live: &mut Json) -> Vec<String> {
 }
 
 fn mend(path: &str, wanted: &Json, live: &mut Json, fields: &mut Vec<String>) {
-    if let Some(entries) = wanted.as_object().filter(|_| is_shared(path)) {
+    if is_shared(path)
+        && let Some(entries) = wanted.as_object()
+    {
         if !live.is_object() {
             *live = Json::Object(Default::default());
         }

@@ -21,12 +21,15 @@ pub struct TargetResult {
 impl Report {
     /// An address may have passed to a pod on another node, so the answer must name the right one.
     pub fn judge(&self, node: &str) -> Result<(), String> {
-        let failure =
-            match self.targets.iter().find_map(|result| Some((&result.target, result.error.as_ref()?))) {
-                _ if self.node != node => format!("the answer came from the node {}", self.node),
-                Some((target, error)) => format!("{target}: {error}"),
-                None => return Ok(()),
-            };
+        let first_error =
+            self.targets.iter().find_map(|result| Some((&result.target, result.error.as_ref()?)));
+        let failure = if self.node != node {
+            format!("the answer came from the node {}", self.node)
+        } else if let Some((target, error)) = first_error {
+            format!("{target}: {error}")
+        } else {
+            return Ok(());
+        };
         Err(shorten(&printable(&failure), 300))
     }
 }

@@ -49,8 +49,12 @@ impl Resources {
             MEMORY => self.memory = amount,
             STORAGE => self.storage = amount,
             PODS => self.pods = amount,
-            _ if amount == 0 => drop(self.extended.remove(name)),
-            _ => drop(self.extended.insert(name.to_owned(), amount)),
+            _ if amount == 0 => {
+                self.extended.remove(name);
+            }
+            _ => {
+                self.extended.insert(name.to_owned(), amount);
+            }
         }
     }
 
@@ -134,10 +138,9 @@ impl<K: AsRef<str>, V: AsRef<str>> FromIterator<(K, V)> for Resources {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(list: I) -> Self {
         let mut resources = Resources::default();
         for (name, text) in list {
-            text.as_ref()
-                .parse()
-                .into_iter()
-                .for_each(|quantity| resources.set_quantity(name.as_ref(), quantity));
+            if let Ok(quantity) = text.as_ref().parse::<Quantity>() {
+                resources.set_quantity(name.as_ref(), quantity);
+            }
         }
         resources
     }
@@ -158,7 +161,9 @@ pub fn effective_requests(
         }
     }
     let mut running = sidecars;
-    containers.into_iter().for_each(|requests| running.add(&requests));
+    for requests in containers {
+        running.add(&requests);
+    }
     running.raise_to(&peak);
     running
 }

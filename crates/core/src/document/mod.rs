@@ -75,8 +75,16 @@ impl Node {
     pub(crate) fn edit_texts(&mut self, edit: &mut impl FnMut(&mut String)) {
         match &mut self.value {
             Value::Scalar { text, .. } => edit(text),
-            Value::List(items) => items.iter_mut().for_each(|item| item.edit_texts(edit)),
-            Value::Map(entries) => entries.iter_mut().for_each(|entry| entry.node.edit_texts(edit)),
+            Value::List(items) => {
+                for item in items {
+                    item.edit_texts(edit);
+                }
+            }
+            Value::Map(entries) => {
+                for entry in entries {
+                    entry.node.edit_texts(edit);
+                }
+            }
         }
     }
 

@@ -11,6 +11,8 @@ pub const MAX_DEPTH: usize = 32;
 /// Values in one file, counting each alias as a full copy.
 pub const MAX_NODES: usize = 200_000;
 pub const MAX_MANIFEST_BYTES: usize = 16 << 20;
+/// The anchor id that the parser gives to a node without an anchor.
+const NO_ANCHOR: usize = 0;
 
 #[derive(Clone, Copy)]
 struct Limits {
@@ -87,8 +89,8 @@ fn build(text: &str, limits: Limits) -> Result<Vec<Node>, SyntaxError> {
                 builder.spend(size, line)?;
                 builder.attach(Node { line, value: Value::Scalar { text, quoted } }, size, anchor_id)?;
             }
-            Event::SequenceStart { anchor_id, .. } => builder.open(line, anchor_id, false)?,
-            Event::MappingStart { anchor_id, .. } => builder.open(line, anchor_id, true)?,
+            Event::SequenceStart { anchor_id, .. } => builder.open(line, anchor_id, CollectionKind::List)?,
+            Event::MappingStart { anchor_id, .. } => builder.open(line, anchor_id, CollectionKind::Map)?,
             Event::SequenceEnd { .. } | Event::MappingEnd { .. } => builder.close()?,
             Event::Alias { anchor_id, .. } => builder.alias(anchor_id, line)?,
             _ => {}
@@ -104,10 +106,16 @@ struct Size {
     depth: usize,
 }
 
+enum CollectionKind {
+    List,
+    Map,
+}
+
+/// A list or map whose end has not been read yet.
 struct Collection {
     line: usize,
     anchor: usize,
-    is_map: bool,
+    kind: CollectionKind,
     children: Vec<Node>,
     size: Size,
 }
@@ -136,18 +144,21 @@ impl Builder {
         Ok(())
     }
 
-    fn open(&mut self, line: usize, anchor: usize, is_map: bool) -> Result<(), SyntaxError> {
+    fn open(&mut self, line: usize, anchor: usize, kind: CollectionKind) -> Result<(), SyntaxError> {
         let size = Size { nodes: 1, bytes: 0, depth: 1 };
         self.spend(size, line)?;
-        self.open.push(Collection { line, anchor, is_map, children: Vec::new(), size });
+        self.open.push(Collection { line, anchor, kind, children: Vec::new(), size });
         Ok(())
     }
 
     fn close(&mut self) -> Result<(), SyntaxError> {
-        let Some(Collection { line, anchor, is_map, children, size }) = self.open.pop() else {
+        let Some(Collection { line, anchor, kind, children, size }) = self.open.pop() else {
             return Ok(());
         };
-        let value = if is_map { Value::Map(entries(children)?) } else { Value::List(children) };
+        let value = match kind {
+            CollectionKind::List => Value::List(children),
+            CollectionKind::Map => Value::Map(entries(children)?),
+        };
         self.attach(Node { line, value }, size, anchor)
     }
 
@@ -156,11 +167,11 @@ impl Builder {
             return refuse(line, "an alias may not refer to a value that contains it");
         };
         self.spend(size, line)?;
-        self.attach(node, size, 0)
+        self.attach(node, size, NO_ANCHOR)
     }
 
     fn attach(&mut self, node: Node, size: Size, anchor: usize) -> Result<(), SyntaxError> {
-        if anchor != 0 {
+        if anchor != NO_ANCHOR {
             self.anchors.insert(anchor, (node.clone(), size));
         }
         match self.open.last_mut() {

@@ -110,14 +110,14 @@ impl Judge<'_> {
 
     /// The UIDs of the workload's ReplicaSets that have the template which it has now.
     fn replica_sets_with_template(&self, workload: &Workload) -> impl Iterator<Item = &Name> {
-        let is_it = |set: &Controller| {
+        let has_template = |set: &Controller| {
             set.owner.as_ref().is_some_and(|owner| owner.uid == workload.reference.uid)
                 && set
                     .workload
                     .as_ref()
                     .is_some_and(|found| found.template.digest == workload.template.digest)
         };
-        self.cluster.controllers.iter().filter(move |(_, set)| is_it(set)).map(|(uid, _)| uid)
+        self.cluster.controllers.iter().filter(move |(_, set)| has_template(set)).map(|(uid, _)| uid)
     }
 
     /// Whether it goes back to a template in the workload's own history.

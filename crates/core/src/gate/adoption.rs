@@ -34,7 +34,7 @@ impl<'a> Candidate<'a> {
     /// Kubernetes counts in whole seconds. A running pod of the same second as a namespace's label got
     /// past the webhook, and so came first. An idle workload may have come in the same `kubectl apply`.
     fn before_label(&self, written: Option<Timestamp>) -> Option<Timestamp> {
-        let margin = Duration::from_secs(self.is_idle.into());
+        let margin = if self.is_idle { Duration::from_secs(1) } else { Duration::ZERO };
         written?.checked_sub(margin).ok()
     }
 }
@@ -165,9 +165,10 @@ pub(super) fn idle_workloads(cluster: &Cluster) -> Vec<(&Controller, &Workload)>
             _ => {}
         }
     }
-    for family in families.into_values().filter(|family| family.iter().all(|(_, workload)| workload.is_idle))
-    {
-        idle.extend(family.into_iter().max_by_key(|(controller, _)| controller.created));
+    for family in families.into_values() {
+        if family.iter().all(|(_, workload)| workload.is_idle) {
+            idle.extend(family.into_iter().max_by_key(|(controller, _)| controller.created));
+        }
     }
     idle
 }

@@ -55,17 +55,16 @@ impl Run {
         self.attempts = self.attempts.saturating_add(1);
         if outcome.state == RunState::Passed {
             self.consecutive_passes += 1;
-            match spec.consecutive_passes {
-                needed if self.consecutive_passes >= needed => {
-                    self.finish(RunState::Passed, &outcome.message, AGENT, now)
-                }
-                needed => self.start(
-                    &format!("{} of {needed} passes: {}", self.consecutive_passes, outcome.message),
-                    now,
-                ),
+            let needed = spec.consecutive_passes;
+            if self.consecutive_passes >= needed {
+                self.finish(RunState::Passed, &outcome.message, AGENT, now);
+            } else {
+                let message = format!("{} of {needed} passes: {}", self.consecutive_passes, outcome.message);
+                self.start(&message, now);
             }
         } else {
-            (self.consecutive_passes, self.failures) = (0, self.failures.saturating_add(1));
+            self.consecutive_passes = 0;
+            self.failures = self.failures.saturating_add(1);
             match spec.retry_limit() {
                 Some(retries) if self.failures > retries => {
                     self.finish(outcome.state, &outcome.message, AGENT, now)
@@ -95,13 +94,15 @@ pub fn judge_query(reply: &Json, condition: Condition) -> Outcome {
     else {
         return Outcome::error("the query gave a sample that is no number");
     };
-    match (values.iter().find(|value| !value.is_nan() && !condition.holds(**value)), values.as_slice()) {
-        (Some(value), _) => Outcome::of(false, format!("{value} is not {condition}")),
-        (_, []) => Outcome::new(RunState::NoData, "no data: the result is empty"),
-        _ if values.iter().any(|value| value.is_nan()) => {
-            Outcome::new(RunState::NoData, "no data: the result is NaN")
-        }
-        (_, [value]) => Outcome::of(true, format!("{value} is {condition}")),
+    if let Some(value) = values.iter().find(|value| !value.is_nan() && !condition.holds(**value)) {
+        return Outcome::of(false, format!("{value} is not {condition}"));
+    }
+    if values.iter().any(|value| value.is_nan()) {
+        return Outcome::new(RunState::NoData, "no data: the result is NaN");
+    }
+    match values.as_slice() {
+        [] => Outcome::new(RunState::NoData, "no data: the result is empty"),
+        [value] => Outcome::of(true, format!("{value} is {condition}")),
         _ => Outcome::of(true, format!("all {} are {condition}", count(values.len(), "sample"))),
     }
 }
@@ -118,7 +119,9 @@ mod tests {
         let yaml = format!("{{http: {{url: 'http://h'}}, {settings}}}");
         let spec: CheckSpec = Reader::read(crate::document::parse_str(&yaml).unwrap().first()).unwrap();
         let mut run = Run::pending("a", RunRole::Required);
-        outcomes.iter().for_each(|&state| run.record(&spec, Outcome::new(state, ""), Timestamp::UNIX_EPOCH));
+        for &state in outcomes {
+            run.record(&spec, Outcome::new(state, ""), Timestamp::UNIX_EPOCH);
+        }
         run.state
     }
 

@@ -59,7 +59,10 @@ impl Judge<'_> {
     pub(super) fn twin(&self, pod: &Pod, assessment: &Assessment) -> Option<&Revision> {
         let template = if assessment.template.is_empty() { &assessment.lineage.template } else { "" };
         let id = self.revision_id(pod, &assessment.lineage, template);
-        self.revisions.get(&id).map(|revision| &**revision).filter(|_| id != assessment.revision_id)
+        if id == assessment.revision_id {
+            return None;
+        }
+        self.revisions.get(&id).map(|revision| &**revision)
     }
 
     /// A pod stays of its twin while a person's last word on it is a no, so that no switch of

@@ -300,7 +300,9 @@ impl Revision {
             return Err("a check that is no longer enforced releases nothing".into());
         }
         let outstanding = checks.iter().find(|check| !self.has_cleared(check));
-        if let (None, Some(check)) = (self.released_at, outstanding) {
+        if self.released_at.is_none()
+            && let Some(check) = outstanding
+        {
             return Err(format!("{check} has not passed"));
         }
         self.released_at.get_or_insert(now);

@@ -110,7 +110,7 @@ struct Family<'a> {
 impl<'a> Family<'a> {
     fn of(pod: &'a Pod, cluster: &'a Cluster) -> Result<Family<'a>, UnknownOwner> {
         let Some(owner) = &pod.owner else { return Ok(Family::default()) };
-        let Some(parent) = find(owner, cluster)? else {
+        let Some(parent) = controller_of(owner, cluster)? else {
             return Ok(Family { top_owner: Some(owner), ..Family::default() });
         };
         let mut family = Family::above(parent, owner, cluster)?;
@@ -142,7 +142,7 @@ impl<'a> Family<'a> {
         };
         if let Some(owner) = &parent.owner {
             family.top_owner = Some(owner);
-            family.grandparent = find(owner, cluster)?;
+            family.grandparent = controller_of(owner, cluster)?;
             if &*owner.kind == "Deployment" && rollout(family.parent) > rollout(family.grandparent) {
                 return Err(UnknownOwner(owner.to_string()));
             }
@@ -176,7 +176,7 @@ impl<'a> Family<'a> {
     }
 }
 
-fn find<'a>(owner: &OwnerRef, cluster: &'a Cluster) -> Result<Option<&'a Controller>, UnknownOwner> {
+fn controller_of<'a>(owner: &OwnerRef, cluster: &'a Cluster) -> Result<Option<&'a Controller>, UnknownOwner> {
     match cluster.controllers.get(&owner.uid) {
         Some(controller) => Ok(Some(controller)),
         None if owner.is_watched() => Err(UnknownOwner(owner.to_string())),

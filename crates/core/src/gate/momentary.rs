@@ -22,11 +22,11 @@ pub struct Look {
 
 /// `None` for a check of any other type. `canaries` holds only those with a fresh status.
 pub fn look(spec: &CheckSpec, canaries: &BTreeMap<String, CanaryHealth>, now: Timestamp) -> Option<Look> {
-    let canary = |check: &CanaryCheck| Look {
-        verdict: canary(check, canaries.get(&check.name)),
-        changes: Wake::default(),
-    };
-    spec.window.as_ref().map(|check| window(check, now)).or_else(|| spec.canary.as_ref().map(canary))
+    if let Some(check) = &spec.window {
+        return Some(window(check, now));
+    }
+    let check = spec.canary.as_ref()?;
+    Some(Look { verdict: canary(check, canaries.get(&check.name)), changes: Wake::default() })
 }
 
 fn canary(check: &CanaryCheck, health: Option<&CanaryHealth>) -> Result<String, String> {
@@ -66,7 +66,9 @@ pub(crate) fn window(check: &WindowCheck, now: Timestamp) -> Look {
         .iter()
         .chain(freezes.iter().map(|(period, _)| period))
         .flat_map(|period| [period.start, period.end]);
-    edges.filter(|edge| *edge > now).for_each(|edge| changes.at(edge));
+    for edge in edges.filter(|edge| *edge > now) {
+        changes.at(edge);
+    }
 
     let verdict = if let Some((period, freeze)) = freezes.iter().find(|(period, _)| period.contains(&now)) {
         Err(format!(

@@ -67,8 +67,8 @@ pub fn look(check: &PromotedCheck, target: &Revision, source: Source<'_>) -> Res
     // A person's no counts wherever it was given.
     for Witness { revision, .. } in &witnesses {
         if let Some(run) = revision.runs.values().find(|run| run.is_rejected()) {
-            let (verb, by) =
-                (if run.state == RunState::Revoked { "revoked" } else { "rejected" }, &run.decided_by);
+            let verb = if run.state == RunState::Revoked { "revoked" } else { "rejected" };
+            let by = &run.decided_by;
             return Err(format!(
                 "{} was {verb} in {cluster} by {by}, under {}",
                 revision.identity, run.check
@@ -83,7 +83,11 @@ pub fn look(check: &PromotedCheck, target: &Revision, source: Source<'_>) -> Res
     let testimonies: Vec<_> = witnesses.iter().map(|it| it.testify(check, source.confirmed_at)).collect();
     // All that still have pods must be well. Of those that have gone, one that did well is enough.
     let is_present = witnesses.iter().any(|it| it.owner.is_present);
-    let decisive = testimonies.iter().find(|testimony| testimony.is_err() == is_present);
+    let decisive = if is_present {
+        testimonies.iter().find(|testimony| testimony.is_err())
+    } else {
+        testimonies.iter().find(|testimony| testimony.is_ok())
+    };
     decisive.or(testimonies.first()).cloned().unwrap_or_else(|| Err(no_witness(check, images, source)))
 }
 

@@ -113,18 +113,24 @@ impl Judge<'_> {
 
 /// Whether the check came to pods like this one only after their release. Such a check holds no
 /// replacement and no rollback, unless a person has rejected the revision under it.
-fn is_gained(check: &str, reason: Reason<'_>, pod: &Assessment, owner: &Owner, revision: &Revision) -> bool {
+fn is_gained(
+    check: &str,
+    reason: Reason<'_>,
+    assessment: &Assessment,
+    owner: &Owner,
+    revision: &Revision,
+) -> bool {
     if owner.required.contains(check) || revision.runs.get(check).is_some_and(|run| run.is_rejected()) {
         return false;
     }
     let was_named = || {
-        let local = pod.lineage.local_name(check);
+        let local = assessment.lineage.local_name(check);
         let mut named = owner.releases.iter().flat_map(|release| &release.named_checks);
         named.any(|name| {
             // A name of Keptn's may have meant the other Check at the time.
             name == check
                 || Some(name) == local.as_ref()
-                || pod.lineage.local_name(name).as_deref() == Some(check)
+                || assessment.lineage.local_name(name).as_deref() == Some(check)
         })
     };
     let has_run = |uid: &str| owner.controllers.iter().any(|known| known == uid);
@@ -133,6 +139,6 @@ fn is_gained(check: &str, reason: Reason<'_>, pod: &Assessment, owner: &Owner, r
             owner.releases.iter().any(|release| gate.spec.selector.matches(&release.labels))
         }
         Reason::NamedByPod => was_named(),
-        Reason::NamedByOwner => was_named() || pod.lineage.controller.as_deref().is_some_and(has_run),
+        Reason::NamedByOwner => was_named() || assessment.lineage.controller.as_deref().is_some_and(has_run),
     }
 }

@@ -71,12 +71,17 @@ impl Sample {
 pub(super) fn of_service(past: &Past<'_>, sample: Option<&Sample>, now: Timestamp) -> Option<Soak> {
     let Some(sample) = sample else {
         let soak = past.soak?;
-        // A new leader does not know when they went.
-        let until = soak.until.or(past.seen_at.map(|_| now))?;
-        return Some(Soak { until: Some(until), ..soak.clone() });
+        // A new leader does not know when the pods went, so it cannot say how long they lasted.
+        if soak.until.is_none() && past.seen_at.is_none() {
+            return None;
+        }
+        return Some(Soak { until: soak.until.or(Some(now)), ..soak.clone() });
     };
     let is_broken = sample.has_lost_a_pod || sample.start_deadline.is_some_and(|deadline| deadline <= now);
-    let ready_since = sample.ready_since.filter(|_| !is_broken)?;
+    if is_broken {
+        return None;
+    }
+    let ready_since = sample.ready_since?;
     let Some(soak) = past.soak.filter(|soak| soak.until.is_none()) else {
         return sample.start_deadline.is_none().then(|| sample.begin(now));
     };

@@ -253,7 +253,8 @@ impl<'a> Surveyor<'a> {
             && !self.is_being_adopted(assessment)
     }
 
-    fn run<'c>(
+    /// Notes that these checks should be running, each in the weightiest role that it is wanted for.
+    fn note_runs<'c>(
         &mut self,
         checks: impl IntoIterator<Item = &'c String>,
         role: RunRole,
@@ -269,7 +270,7 @@ impl<'a> Surveyor<'a> {
     }
 
     fn note_presence(&mut self, assessment: &Assessment) {
-        self.run(audited(assessment), RunRole::Audit, assessment);
+        self.note_runs(audited(assessment), RunRole::Audit, assessment);
         let owner = self.owner(assessment);
         owner.is_present = true;
         owner.post_checks.extend(assessment.post_checks.iter().cloned());
@@ -325,18 +326,16 @@ impl<'a> Surveyor<'a> {
         if !started.is_empty() {
             self.note_started(&started, assessment);
         }
-        let (name, mut owners) = (
-            &assessment.lineage.owner,
-            self.stored(assessment).into_iter().flat_map(|found| found.owners.keys()),
-        );
+        let name = &assessment.lineage.owner;
+        let mut owners = self.stored(assessment).into_iter().flat_map(|found| found.owners.keys());
         // A pod that had ended before its revision was recorded calls for no check.
         let is_recorded = owners.clone().any(|owner| owner == name);
         // A Job beside a service is likely its migration, and it is the service that is to be tested.
-        let defers = name == ANY_JOB && owners.any(|owner| owner != name);
+        let leaves_post_checks_to_others = name == ANY_JOB && owners.any(|owner| owner != name);
         if group.pods.iter().any(|pod| if pod.has_succeeded { is_recorded } else { pod.ready }) {
             self.owner(assessment).readiness = Readiness::Ready;
-            if !defers {
-                self.run(&assessment.post_checks, RunRole::Post, assessment);
+            if !leaves_post_checks_to_others {
+                self.note_runs(&assessment.post_checks, RunRole::Post, assessment);
             }
         }
         self.note_revocations(assessment);

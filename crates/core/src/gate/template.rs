@@ -77,7 +77,7 @@ pub fn fill(template: &str, values: &impl Lookup, escape: Escape) -> String {
     for (at, name) in placeholders(template) {
         let Some(value) = values.get(name) else { continue };
         out.push_str(&template[copied..at]);
-        copied = at + name.len() + 3;
+        copied = at + "${}".len() + name.len();
         out.push_str(&match escape {
             Escape::Url => utf8_percent_encode(value, RESERVED).to_string(),
             Escape::Query if scanner.open_quote(template, at).is_some_and(|quote| quote.is_pattern) => {

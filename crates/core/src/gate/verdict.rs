@@ -228,10 +228,10 @@ impl Judge<'_> {
 
         // A Gate in audit mode must not change what the others hold.
         let only_audits = assessment.required().is_empty();
-        let is_strict = |gate: &&GateSpec| {
+        let is_by_template = |gate: &&GateSpec| {
             gate.revision == RevisionBasis::Template && (gate.is_enforced() || only_audits)
         };
-        if gates.iter().any(is_strict) {
+        if gates.iter().any(is_by_template) {
             assessment.template = assessment.lineage.template.to_string();
         }
         assessment.revision_id = self.revision_id(pod, &assessment.lineage, &assessment.template);
@@ -334,9 +334,9 @@ impl Judge<'_> {
     /// The span of the pod's revision, whether or not any check applies to it.
     pub fn trace_of(&self, pod: &Pod) -> Option<Context> {
         let lineage = lineage(pod, self.cluster).ok()?;
-        let has_strict_gates =
+        let has_gates_by_template =
             self.config.gates.values().any(|gate| gate.spec.revision == RevisionBasis::Template);
-        let template = if has_strict_gates { self.assess_checks(pod).template } else { String::new() };
+        let template = if has_gates_by_template { self.assess_checks(pod).template } else { String::new() };
         let id = self.revision_id(pod, &lineage, &template);
         Some(self.revisions.get(&id).map_or_else(
             || Context::of_revision(&id, lineage.traceparent.as_deref().unwrap_or_default()),
@@ -350,14 +350,9 @@ impl Judge<'_> {
         while let Some(check) = queue.pop() {
             if checks.get(check).is_none_or(|known| role < *known) {
                 checks.insert(check.to_owned(), role);
-                queue.extend(
-                    self.config
-                        .checks
-                        .get(check)
-                        .into_iter()
-                        .flat_map(|object| &object.spec.after)
-                        .map(String::as_str),
-                );
+                if let Some(object) = self.config.checks.get(check) {
+                    queue.extend(object.spec.after.iter().map(String::as_str));
+                }
             }
         }
     }
@@ -365,8 +360,8 @@ impl Judge<'_> {
     fn weigh(&self, required: &[String], revision: Option<&Revision>) -> Verdict {
         let mut waiting = Vec::new();
         for check in required {
-            let (spec, run) =
-                (self.config.check(check), revision.and_then(|revision| revision.runs.get(check)));
+            let spec = self.config.check(check);
+            let run = revision.and_then(|revision| revision.runs.get(check));
             let outstanding = match (run, &spec) {
                 (Some(run), _) if run.state.has_failed() => {
                     return Verdict::Held(Hold::Failed {
@@ -385,10 +380,12 @@ impl Judge<'_> {
             };
             waiting.extend(outstanding.map(|saw| (check.clone(), saw)));
         }
-        match (required, waiting.is_empty()) {
-            ([], _) => Verdict::Free,
-            (_, true) => Verdict::Passed,
-            (_, false) => Verdict::Held(Hold::Waiting(waiting)),
+        if required.is_empty() {
+            Verdict::Free
+        } else if waiting.is_empty() {
+            Verdict::Passed
+        } else {
+            Verdict::Held(Hold::Waiting(waiting))
         }
     }
 }

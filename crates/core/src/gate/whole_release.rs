@@ -14,26 +14,27 @@ impl Judge<'_> {
     /// then, and not those that a Gate or an owner has gained since.
     pub(super) fn owed_after_whole_release(
         &self,
-        pod: &Assessment,
+        assessment: &Assessment,
         revision: &Revision,
         released_at: Timestamp,
     ) -> BTreeSet<String> {
         let mut owed = BTreeSet::new();
-        let is_outstanding =
-            |check: &str| pod.checks.get(check) == Some(&RunRole::Required) && !revision.has_cleared(check);
+        let is_outstanding = |check: &str| {
+            assessment.checks.get(check) == Some(&RunRole::Required) && !revision.has_cleared(check)
+        };
         let is_under_way = |check: &String| {
             let chain = self.with_predecessors([check]);
             let mut runs = chain.iter().filter_map(|check| revision.runs.get(check));
             runs.any(|run| run.holds_after(released_at))
         };
-        for gate in self.gates_of(pod).filter(|gate| gate.spec.is_enforced()) {
+        for gate in self.gates_of(assessment).filter(|gate| gate.spec.is_enforced()) {
             for check in gate.spec.checks.iter().filter(|check| is_outstanding(check)) {
                 if gate.stamp.updated_at <= released_at || is_under_way(check) {
                     owed.extend(self.with_predecessors([check]));
                 }
             }
         }
-        let lineage = &pod.lineage;
+        let lineage = &assessment.lineage;
         let has_new_owner = lineage.owner_created.is_some_and(|created| created > released_at);
         for (name, is_own) in &lineage.checks {
             let check = self.resolve(lineage, name);

@@ -23,7 +23,9 @@ impl<T: Field> Field for Option<T> {
     }
 
     fn audit(&self, at: &mut Reader, rule: &dyn Fn(&T::Leaf) -> Verdict) {
-        self.iter().for_each(|value| value.audit(at, rule));
+        if let Some(value) = self {
+            value.audit(at, rule);
+        }
     }
 }
 

@@ -55,9 +55,11 @@ impl Field for PodTemplate {
         let template = loop {
             match serde_path_to_error::deserialize::<_, PodTemplateSpec>(&json) {
                 Ok(template) => break template,
-                Err(error)
-                    if report_and_remove(&mut json, &Vec::from_iter(error.path()), error.inner(), at) => {}
-                Err(_) => return Self::default(),
+                Err(error) => {
+                    if !report_and_remove(&mut json, &Vec::from_iter(error.path()), error.inner(), at) {
+                        return Self::default();
+                    }
+                }
             }
         };
         compare(node, "", &serde_json::to_value(&template).unwrap_or_default(), at);
@@ -102,7 +104,9 @@ fn compare(node: &Node, key: &str, kept: &Json, at: &mut Reader) {
             _ => parse_text(text).map(drop),
         }),
         Value::List(items) => {
-            items.iter().enumerate().for_each(|(i, item)| at.item(i, |at| compare(item, key, &kept[i], at)))
+            for (index, item) in items.iter().enumerate() {
+                at.item(index, |at| compare(item, key, &kept[index], at));
+            }
         }
         Value::Map(_) => {
             if key == "env"

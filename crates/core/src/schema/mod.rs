@@ -111,7 +111,9 @@ impl Reader {
     }
 
     pub fn verdict(&mut self, verdict: Verdict) {
-        verdict.unwrap_or_else(|message| self.problem(message));
+        if let Err(message) = verdict {
+            self.problem(message);
+        }
     }
 
     /// Whether these fields were read without a problem, so that they may be compared.
@@ -128,8 +130,10 @@ impl Reader {
             self.problem(format!("expected a map of keys and values, found {}", found(node)));
         }
         let mut seen = HashSet::new();
-        for entry in node.entries().iter().filter(|entry| !seen.insert(entry.key.as_str())) {
-            self.problem_at(&entry.key, "this key is given more than once");
+        for entry in node.entries() {
+            if !seen.insert(entry.key.as_str()) {
+                self.problem_at(&entry.key, "this key is given more than once");
+            }
         }
         node.entries()
     }
@@ -152,8 +156,10 @@ impl Reader {
     /// Reads one field of a record. `default` is YAML, as the reference shows it.
     pub fn field<T: Field>(&mut self, parent: Option<&Node>, key: &str, default: Option<&str>) -> T {
         let given = parent.and_then(|parent| parent.get(key));
-        let fallback =
-            default.filter(|_| given.is_none()).and_then(|yaml| crate::document::parse_str(yaml).ok()?.pop());
+        let fallback = match given {
+            Some(_) => None,
+            None => default.and_then(|yaml| crate::document::parse_str(yaml).ok()?.pop()),
+        };
         self.key(key, |at| T::read(given.or(fallback.as_ref()), at))
     }
 }

@@ -18,7 +18,13 @@ impl Reader {
             Some((node, None)) => Err(format!("expected a single value, found {}", found(node))),
             Some((_, Some(text))) => parse(text),
         };
-        parsed.map_err(|message| self.problem(message)).ok()
+        match parsed {
+            Ok(value) => Some(value),
+            Err(message) => {
+                self.problem(message);
+                None
+            }
+        }
     }
 }
 
@@ -85,13 +91,14 @@ pub(super) fn parse_integer(text: &str, min: i32) -> Result<i32, String> {
     if digits.len() > 1 && digits.starts_with('0') && digits.bytes().all(|b| b.is_ascii_digit()) {
         return Err(format!("{} could be octal or decimal; remove the leading zero", quote(text)));
     }
-    match parse_number(text).ok().filter(|_| is_whole(digits)) {
-        None => Err(format!("{} is not a whole number", quote(text))),
-        Some(n) if n < min.into() || n > i32::MAX.into() => {
-            Err(format!("{} is not between {min} and {}", quote(text), i32::MAX))
-        }
-        Some(n) => Ok(n as i32),
+    let number = match parse_number(text) {
+        Ok(number) if is_whole(digits) => number,
+        _ => return Err(format!("{} is not a whole number", quote(text))),
+    };
+    if number < f64::from(min) || number > f64::from(i32::MAX) {
+        return Err(format!("{} is not between {min} and {}", quote(text), i32::MAX));
     }
+    Ok(number as i32)
 }
 
 /// Judged on the digits, because a float rounds a small enough fraction away.

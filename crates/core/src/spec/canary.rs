@@ -70,8 +70,13 @@ fn image(text: &str) -> Verdict {
 }
 
 fn selector_list(text: &str) -> Verdict {
-    text.split(',').filter(|_| !text.is_empty()).try_for_each(|pair| {
+    if text.is_empty() {
+        return Ok(());
+    }
+    for pair in text.split(',') {
         let (key, value) = pair.split_once('=').ok_or("write it like key=value,key=value")?;
-        names::label_key(key.trim()).and(names::label_value(value.trim()))
-    })
+        names::label_key(key.trim())?;
+        names::label_value(value.trim())?;
+    }
+    Ok(())
 }

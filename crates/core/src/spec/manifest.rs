@@ -87,7 +87,10 @@ impl Draft {
     }
 
     pub fn finish(self) -> Result<Manifest, Vec<Problem>> {
-        self.manifest.filter(|_| self.problems.is_empty()).ok_or(self.problems)
+        match self.manifest {
+            Some(manifest) if self.problems.is_empty() => Ok(manifest),
+            _ => Err(self.problems),
+        }
     }
 }
 
@@ -139,7 +142,8 @@ fn read(document: &Node, default_cluster: &str, at: &mut Reader) -> Option<Manif
 
 /// The objects of a file's document: itself, or the items of a JSON array or of a `kind: List`.
 pub fn objects_of(document: &Node) -> &[Node] {
-    let items = document.get("items").filter(|_| document.text_at(&["kind"]) == Some("List"));
+    let is_list = document.text_at(&["kind"]) == Some("List");
+    let items = if is_list { document.get("items") } else { None };
     match &items.unwrap_or(document).value {
         Value::List(items) => items,
         _ => std::slice::from_ref(document),

@@ -36,9 +36,9 @@ record! {
 record! {
     pub struct Freeze {
         /// The start: `2026-12-24`, `2026-12-24T18:00`, or a time with its own offset.
-        from: String => |text: &str| moment(text, &TimeZone::UTC, false).map(drop),
+        from: String => |text: &str| moment(text, &TimeZone::UTC, Edge::Start).map(drop),
         /// The end. A date alone includes that whole day.
-        to: String => |text: &str| moment(text, &TimeZone::UTC, true).map(drop),
+        to: String => |text: &str| moment(text, &TimeZone::UTC, Edge::End).map(drop),
         /// Shown on held pods.
         reason: Option<String>,
     }
@@ -65,13 +65,20 @@ pub(crate) fn time_of_day(text: &str) -> Result<Time, String> {
         text.as_bytes(),
         [b'0'..=b'9', b':', b'0'..=b'9', _] | [b'0'..=b'9', _, b':', b'0'..=b'9', _]
     );
-    Time::strptime("%H:%M", text)
-        .ok()
-        .filter(|_| is_plain)
-        .ok_or_else(|| format!("{} is not a time of day; write it like 09:30", quote(text)))
+    match Time::strptime("%H:%M", text) {
+        Ok(time) if is_plain => Ok(time),
+        _ => Err(format!("{} is not a time of day; write it like 09:30", quote(text))),
+    }
 }
 
-fn moment(text: &str, zone: &TimeZone, is_end: bool) -> Result<Timestamp, String> {
+/// Which end of a freeze a text gives. A date alone stands for the start or the end of that day.
+#[derive(Clone, Copy)]
+enum Edge {
+    Start,
+    End,
+}
+
+fn moment(text: &str, zone: &TimeZone, edge: Edge) -> Result<Timestamp, String> {
     // Without an offset, the parser would ignore a zone in brackets.
     if text.contains('[') && text.parse::<Timestamp>().is_err() {
         return Err(format!("{} has brackets; name the zone in timeZone, or give an offset", quote(text)));
@@ -80,7 +87,11 @@ fn moment(text: &str, zone: &TimeZone, is_end: bool) -> Result<Timestamp, String
         let time = if text.contains(['T', 't', ' ']) {
             text.parse::<DateTime>()?
         } else {
-            text.parse::<Date>().and_then(|date| if is_end { date.tomorrow() } else { Ok(date) })?.into()
+            let date = text.parse::<Date>()?;
+            match edge {
+                Edge::Start => DateTime::from(date),
+                Edge::End => DateTime::from(date.tomorrow()?),
+            }
         };
         zone.to_timestamp(time)
     };
@@ -109,6 +120,6 @@ impl WindowCheck {
 
 impl Freeze {
     pub fn period(&self, zone: &TimeZone) -> Option<std::ops::Range<Timestamp>> {
-        Some(moment(&self.from, zone, false).ok()?..moment(&self.to, zone, true).ok()?)
+        Some(moment(&self.from, zone, Edge::Start).ok()?..moment(&self.to, zone, Edge::End).ok()?)
     }
 }

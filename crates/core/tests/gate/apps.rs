@@ -130,7 +130,9 @@ fn a_tag_inherits_no_pass_if_it_is_latest_or_if_its_app_has_gone() {
         let mut store = Store::default();
         let old = store.add("web", &format!("web:{tag}"), None);
         store.set_all(RunState::Passed);
-        store.0[0].owners.values_mut().for_each(|owner| owner.is_present = is_present);
+        for owner in store.0[0].owners.values_mut() {
+            owner.is_present = is_present;
+        }
         assert_ne!(store.add("cart", &format!("cart:{tag}"), None), old, "{tag}");
     }
 }

@@ -15,9 +15,8 @@ const EXAMPLES: [&str; 2] =
 /// The tree, with each plain scalar that is JSON read as JSON.
 pub fn to_json(node: &Node) -> Json {
     match &node.value {
-        Value::Scalar { text, quoted } => {
-            serde_json::from_str(text).ok().filter(|_| !quoted).unwrap_or(json!(text))
-        }
+        Value::Scalar { text, quoted: true } => json!(text),
+        Value::Scalar { text, quoted: false } => serde_json::from_str(text).unwrap_or(json!(text)),
         Value::List(items) => items.iter().map(to_json).collect(),
         Value::Map(entries) => {
             entries.iter().map(|entry| (entry.key.clone(), to_json(&entry.node))).collect()
