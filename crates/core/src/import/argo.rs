@@ -65,8 +65,12 @@ pub(super) fn convert(template: &Node, out: &mut Imported) {
         );
     }
     // A part of an analysis would be a weaker gate than the whole.
-    let Some((_, mut last)) = checks.pop().filter(|_| obstacles.is_empty()) else {
-        let why = if obstacles.is_empty() { "it has no metrics".to_owned() } else { obstacles.join("; ") };
+    if !obstacles.is_empty() {
+        let why = obstacles.join("; ");
+        return out.notes.push(format!("the analysis {own_name} is not carried: {why}"));
+    }
+    let Some((_, mut last)) = checks.pop() else {
+        let why = "it has no metrics";
         return out.notes.push(format!("the analysis {own_name} is not carried: {why}"));
     };
     last["after"] = checks.iter().map(|(name, _)| name.clone()).collect();
@@ -111,7 +115,7 @@ fn check(metric: &Node, remarks: &mut Vec<String>) -> Result<Json, String> {
     let settings = &provider.node;
     let mut spec = match provider.key.as_str() {
         "prometheus" => {
-            only(settings, &["address", "query", "timeout"])?;
+            refuse_other_keys(settings, &["address", "query", "timeout"])?;
             let (url, query) = (settings.text_at(&["address"]), settings.text_at(&["query"]));
             json!({"prometheus": {"url": url, "query": query, "condition": condition(metric)?.to_string()}})
         }
@@ -119,7 +123,7 @@ fn check(metric: &Node, remarks: &mut Vec<String>) -> Result<Json, String> {
             return Err("tests the body of a reply; write an http Check with expectBody".into());
         }
         "web" => {
-            only(settings, &["url", "method", "headers", "body", "timeoutSeconds"])?;
+            refuse_other_keys(settings, &["url", "method", "headers", "body", "timeoutSeconds"])?;
             let headers = settings.get("headers").map_or(&[][..], Node::items).iter();
             let headers =
                 headers.map(|it| (it.text_at(&["key"]).unwrap_or_default(), it.text_at(&["value"])));
@@ -128,7 +132,7 @@ fn check(metric: &Node, remarks: &mut Vec<String>) -> Result<Json, String> {
         }
         "job" => {
             let known = ["template", "backoffLimit", "activeDeadlineSeconds", "ttlSecondsAfterFinished"];
-            only(settings.get("spec").ok_or("has a job with no spec")?, &known)?;
+            refuse_other_keys(settings.get("spec").ok_or("has a job with no spec")?, &known)?;
             if settings.at(&["spec", "backoffLimit"]).and_then(Node::text) != Some("0") {
                 remarks.push("has its pod tried once for each measurement; raise retries for more".into());
             }
@@ -146,7 +150,7 @@ fn check(metric: &Node, remarks: &mut Vec<String>) -> Result<Json, String> {
     Ok(spec)
 }
 
-fn only(settings: &Node, known: &[&str]) -> Result<(), String> {
+fn refuse_other_keys(settings: &Node, known: &[&str]) -> Result<(), String> {
     match settings
         .entries()
         .iter()
@@ -193,8 +197,10 @@ fn add_counts(metric: &Node, spec: &mut Json, remarks: &mut Vec<String>) -> Resu
 
 /// What every sample must meet. With both conditions, they must be each other's opposite.
 fn condition(metric: &Node) -> Result<Condition, String> {
-    let success = metric.text_at(&["successCondition"]).map(|text| comparison(text, false)).transpose()?;
-    let failure = metric.text_at(&["failureCondition"]).map(|text| comparison(text, true)).transpose()?;
+    let success =
+        metric.text_at(&["successCondition"]).map(|text| comparison(text, Describes::Success)).transpose()?;
+    let failure =
+        metric.text_at(&["failureCondition"]).map(|text| comparison(text, Describes::Failure)).transpose()?;
     match (success, failure) {
         (Some(success), Some(failure)) if success != failure => {
             Err("can be inconclusive, since its two conditions leave a gap".into())
@@ -204,16 +210,28 @@ fn condition(metric: &Node) -> Result<Condition, String> {
     }
 }
 
-fn comparison(text: &str, is_of_failure: bool) -> Result<Condition, String> {
+/// Which of a metric's two conditions a text is.
+#[derive(Clone, Copy, PartialEq)]
+enum Describes {
+    Success,
+    Failure,
+}
+
+/// What a sample must meet to pass, which for a failure condition is the opposite of its text.
+fn comparison(text: &str, describes: Describes) -> Result<Condition, String> {
     let not_plain = || format!("has the condition {}, which is no plain comparison", quote(text));
     let compact: String = text.split_whitespace().collect();
     let found = COMPARISON.captures(&compact).ok_or_else(not_plain)?;
     // A pass needs all samples to be good, and so a failure needs any to be bad.
-    if found.get(2).is_some_and(|quantifier| (quantifier.as_str() == "any") != is_of_failure) {
+    let fitting = match describes {
+        Describes::Success => "all",
+        Describes::Failure => "any",
+    };
+    if found.get(2).is_some_and(|quantifier| quantifier.as_str() != fitting) {
         return Err(not_plain());
     }
     let test = found.get(1).or(found.get(3)).map_or("", |test| test.as_str());
-    if !is_of_failure {
+    if describes == Describes::Success {
         return test.parse().map_err(|_| not_plain());
     }
     let opposites = [("<=", ">"), (">=", "<"), ("!=", "=="), ("<", ">="), (">", "<=")];

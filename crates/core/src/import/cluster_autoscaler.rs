@@ -48,9 +48,13 @@ const LISTS: [(&str, &str); 4] = [
 
 /// The priority expander's patterns, if `object` is its ConfigMap.
 pub(super) fn priorities(object: &Node, out: &mut Imported) -> Vec<(i32, Pattern)> {
-    let table = parse_str(object.text_at(&["data", "priorities"]).unwrap_or_default())
-        .map_err(|error| out.errors.push(format!("data.priorities: {error}")))
-        .unwrap_or_default();
+    let table = match parse_str(object.text_at(&["data", "priorities"]).unwrap_or_default()) {
+        Ok(table) => table,
+        Err(error) => {
+            out.errors.push(format!("data.priorities: {error}"));
+            return Vec::new();
+        }
+    };
     if table.iter().any(|document| !matches!(document.value, Value::Map(_))) {
         out.errors.push("data.priorities must map each priority to a list of patterns".into());
     }
@@ -60,7 +64,8 @@ pub(super) fn priorities(object: &Node, out: &mut Imported) -> Vec<(i32, Pattern
             out.notes
                 .push(format!("the priority {} is not carried: it must hold a list of patterns", entry.key));
         }
-        for pattern in entry.node.items().iter().map(|item| item.text().filter(|_| !item.is_null())) {
+        for item in entry.node.items() {
+            let pattern = if item.is_null() { None } else { item.text() };
             match rule(&entry.key, pattern) {
                 Ok(rule) => rules.push(rule),
                 Err(why) => {
@@ -79,13 +84,16 @@ fn rule(priority: &str, pattern: Option<&str>) -> Result<(i32, Pattern), String>
 
 /// Cluster Autoscaler's container, if `object` is its Deployment.
 pub(super) fn container(object: &Node) -> Option<&Node> {
+    if object.text_at(&["kind"]) != Some("Deployment") {
+        return None;
+    }
     let is_autoscaler = |container: &&Node| {
         ["image", "name"]
             .iter()
             .any(|key| container.text_at(&[key]).is_some_and(|text| text.contains("cluster-autoscaler")))
     };
     let containers = object.at(&["spec", "template", "spec", "containers"])?.items();
-    containers.iter().find(is_autoscaler).filter(|_| object.text_at(&["kind"]) == Some("Deployment"))
+    containers.iter().find(is_autoscaler)
 }
 
 const SWITCHES: [&str; 6] = [
@@ -164,7 +172,10 @@ impl Conversion<'_> {
             return self.set_field(flag, field, value);
         }
         if let Some(list) = ours(&LISTS, flag) {
-            return value.split(',').for_each(|item| self.push(list, item));
+            for item in value.split(',') {
+                self.push(list, item);
+            }
+            return;
         }
         match flag {
             "max-graceful-termination-sec" => {
@@ -172,15 +183,7 @@ impl Conversion<'_> {
             }
             "cores-total" => self.set_limit(flag, value, "limits.maxCpu", ""),
             "memory-total" => self.set_limit(flag, value, "limits.maxMemory", "Gi"),
-            "expander" => value.split(',').for_each(|name| match name {
-                "least-waste" | "most-pods" | "priority" => self.push("expanders", name),
-                "price" => self.push("expanders", "lowest-cost"),
-                _ => self.skip(
-                    flag,
-                    value,
-                    &format!("there is no {name} expander, so the lowest cost decides"),
-                ),
-            }),
+            "expander" => self.add_expanders(flag, value),
             "nodes" => self.add_group(value),
             "node-group-auto-discovery" => {
                 self.spec["dryRun"] = true.into();
@@ -219,6 +222,19 @@ impl Conversion<'_> {
         set(&mut self.spec, field, format!("{upper}{unit}"));
         if !range.starts_with("0:") {
             self.skip(flag, range, "only its upper bound is; use minSize for a lower one");
+        }
+    }
+
+    fn add_expanders(&mut self, flag: &str, value: &str) {
+        for name in value.split(',') {
+            match name {
+                "least-waste" | "most-pods" | "priority" => self.push("expanders", name),
+                "price" => self.push("expanders", "lowest-cost"),
+                _ => {
+                    let why = format!("there is no {name} expander, so the lowest cost decides");
+                    self.skip(flag, value, &why);
+                }
+            }
         }
     }
 

@@ -41,10 +41,11 @@ fn fill(pattern: &Regex, text: &str, variables: &Variables) -> String {
 }
 
 fn config_map<'a>(objects: &[&'a Node], name: Option<&str>) -> Option<&'a Node> {
-    let is_it = |object: &&&Node| {
-        object.text_at(&["kind"]) == Some("ConfigMap") && object.text_at(&["metadata", "name"]) == name
+    let name = name?;
+    let is_named = |object: &&Node| {
+        object.text_at(&["kind"]) == Some("ConfigMap") && object.text_at(&["metadata", "name"]) == Some(name)
     };
-    objects.iter().find(is_it).filter(|_| name.is_some())?.get("data")
+    objects.iter().copied().find(is_named)?.get("data")
 }
 
 /// Those whose values are in the container, or in a ConfigMap among `objects`.
@@ -63,7 +64,7 @@ fn variables(container: &Node, objects: &[&Node]) -> Variables {
     }
     for variable in items(container, "env") {
         let Some(name) = variable.text_at(&["name"]) else { continue };
-        let value = match variable.get("valueFrom").filter(|source| !source.is_null()) {
+        let value = match variable.get("valueFrom") {
             Some(source) => config_map(objects, source.text_at(&["configMapKeyRef", "name"]))
                 .and_then(|data| data.text_at(&[source.text_at(&["configMapKeyRef", "key"])?]))
                 .map(str::to_owned),

@@ -8,6 +8,7 @@ use serde_json::{Value as Json, json};
 use crate::spec::Day;
 use crate::text::quote;
 
+/// Times in this file are counted in minutes.
 const DAY: usize = 24 * 60;
 const WEEK: usize = 7 * DAY;
 const MAX_PERIODS: usize = 48;
@@ -85,11 +86,8 @@ fn values(field: &str, most: usize, names: &[&str]) -> Result<Vec<usize>, String
         (first <= last).then(|| (first..=last).step_by(step))
     };
     let items: Option<Vec<_>> = field.split(',').map(item).collect();
-    let mut values: Vec<usize> = items
-        .ok_or_else(|| format!("{} is not a field of cron", quote(field)))?
-        .into_iter()
-        .flatten()
-        .collect();
+    let items = items.ok_or_else(|| format!("{} is not a field of cron", quote(field)))?;
+    let mut values: Vec<usize> = items.into_iter().flatten().collect();
     values.sort_unstable();
     values.dedup();
     Ok(values)

@@ -40,16 +40,16 @@ pub(super) fn convert(file: &Node, out: &mut Imported) {
         let mut seen = std::collections::BTreeSet::new();
         for entry in group.entries() {
             let key = entry.key.as_str();
+            if !seen.insert(key) {
+                out.errors.push(format!("line {}: {key} is given more than once", entry.line));
+                continue;
+            }
             let is_off = |text: &str| {
                 text.is_empty()
                     || (key == "max_node_age"
                         && crate::time::parse_duration(text).is_ok_and(|age| age.is_zero()))
             };
             let why = match (FIELDS.iter().find(|(theirs, _)| *theirs == key), entry.node.text()) {
-                _ if !seen.insert(key) => {
-                    out.errors.push(format!("line {}: {key} is given more than once", entry.line));
-                    continue;
-                }
                 (Some(_), Some(text)) if entry.node.is_null() || is_off(text) => continue,
                 (Some((_, ours)), Some(text)) => {
                     set(&mut spec, ours, text);
@@ -81,7 +81,7 @@ pub(super) fn convert(file: &Node, out: &mut Imported) {
 
 /// Escalator launches by fleets only if it is given a launch template.
 fn carry_fleet(aws: &Node, name: &str, spec: &mut Json, out: &mut Imported) {
-    let given = |key: &str| aws.get(key).filter(|node| !node.is_null() && node.text() != Some(""));
+    let given = |key: &str| aws.get(key).filter(|node| node.text() != Some(""));
     let template = given("launch_template_id").and_then(Node::text);
     for entry in aws.entries().iter().filter(|entry| given(&entry.key).is_some()) {
         let (key, node) = (entry.key.as_str(), &entry.node);

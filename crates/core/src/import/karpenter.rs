@@ -269,7 +269,9 @@ impl Pool<'_> {
                 "the capacity type reserved",
                 "on-demand launches use open reservations by themselves",
             );
-            markets.extend(markets.is_empty().then_some("on-demand"));
+            if markets.is_empty() {
+                markets.push("on-demand");
+            }
         }
         if let Some(earlier) = self.spec["fleet"]["markets"].as_array() {
             markets.retain(|market| earlier.iter().any(|listed| listed == market));
@@ -282,7 +284,9 @@ impl Pool<'_> {
 
     fn expiry(&mut self, node: &Node) {
         match (node.text(), self.spec["disruption"].as_object_mut()) {
-            (Some("Never"), Some(disruption)) => drop(disruption.remove("maxNodeAge")),
+            (Some("Never"), Some(disruption)) => {
+                disruption.remove("maxNodeAge");
+            }
             _ => self.carry(node, "disruption.maxNodeAge"),
         }
     }
@@ -346,7 +350,7 @@ impl Pool<'_> {
                 _ => self.skip(field, key, "a budget has no such setting"),
             }
         }
-        let given = |key: &str| node.get(key).filter(|field| !field.is_null()).map(Node::text);
+        let given = |key: &str| node.get(key).map(Node::text);
         match (given("schedule"), given("duration")) {
             (None, None) => {}
             (Some(Some(schedule)), Some(Some(duration))) => {

@@ -135,21 +135,21 @@ pub(super) fn evaluation(definition: &Node, objects: &[&Node], out: &mut Importe
     };
     let objectives = definition.at(&["spec", "objectives"]).map_or(&[][..], Node::items);
     // A part of an evaluation would be a weaker gate than the whole, so it is all or nothing.
-    match objectives
-        .iter()
-        .map(convert)
-        .collect::<Result<Vec<_>, String>>()
-        .and_then(|mut specs| Ok((specs.pop().ok_or("it has no objectives")?, specs)))
-    {
-        Ok((mut last, earlier)) => {
-            let names: Vec<_> = (1..=earlier.len())
-                .map(|number| keptn_check_name(namespace, &format!("{name}.{number}")))
-                .collect();
-            names.iter().zip(&earlier).for_each(|(name, spec)| out.add(Kind::Check, name, spec));
-            last["after"] = names.into();
-            out.add(Kind::Check, &keptn_check_name(namespace, name), &last);
-            out.notes.append(&mut notes);
-        }
-        Err(why) => out.notes.push(format!("the evaluation {namespace}/{name} is not carried: {why}")),
+    let specs: Result<Vec<Json>, String> = objectives.iter().map(convert).collect();
+    let not_carried = |why: &str| format!("the evaluation {namespace}/{name} is not carried: {why}");
+    let mut earlier = match specs {
+        Ok(specs) => specs,
+        Err(why) => return out.notes.push(not_carried(&why)),
+    };
+    let Some(mut last) = earlier.pop() else {
+        return out.notes.push(not_carried("it has no objectives"));
+    };
+    let names: Vec<_> =
+        (1..=earlier.len()).map(|number| keptn_check_name(namespace, &format!("{name}.{number}"))).collect();
+    for (name, spec) in names.iter().zip(&earlier) {
+        out.add(Kind::Check, name, spec);
     }
+    last["after"] = names.into();
+    out.add(Kind::Check, &keptn_check_name(namespace, name), &last);
+    out.notes.append(&mut notes);
 }

@@ -34,6 +34,13 @@ pub struct Imported {
     pub errors: Vec<String>,
 }
 
+/// How many messages there were before an object was converted. The later ones are about that object.
+#[derive(Clone, Copy)]
+struct MessageCounts {
+    notes: usize,
+    errors: usize,
+}
+
 impl Imported {
     fn add(&mut self, kind: Kind, name: &str, spec: &Json) {
         let shares_group = |other: &&Manifest| {
@@ -53,13 +60,17 @@ impl Imported {
         }
     }
 
+    fn message_counts(&self) -> MessageCounts {
+        MessageCounts { notes: self.notes.len(), errors: self.errors.len() }
+    }
+
     /// Puts the file and line before each note and error past the `known` counts.
-    fn locate(&mut self, known: (usize, usize), file: &str, object: &Node) {
-        for message in self.notes[known.0..].iter_mut().chain(&mut self.errors[known.1..]) {
-            *message = message.strip_prefix("line ").map_or_else(
-                || format!("{file}:{}: {message}", object.line),
-                |rest| format!("{file}:{rest}"),
-            );
+    fn locate(&mut self, known: MessageCounts, file: &str, object: &Node) {
+        for message in self.notes[known.notes..].iter_mut().chain(&mut self.errors[known.errors..]) {
+            *message = match message.strip_prefix("line ") {
+                Some(rest) => format!("{file}:{rest}"),
+                None => format!("{file}:{}: {message}", object.line),
+            };
         }
     }
 
@@ -93,6 +104,13 @@ fn is_helm_values(object: &Node) -> bool {
     }
 }
 
+/// Escalator's file, if the object is a ConfigMap that holds it under any key.
+fn embedded_escalator_file(object: &Node) -> Option<Node> {
+    let texts = object.get("data")?.entries().iter().filter_map(|entry| entry.node.text());
+    let mut files = texts.filter_map(|text| crate::document::parse_str(text).ok()?.pop());
+    files.find(|file| file.get("node_groups").is_some())
+}
+
 /// Each document comes with the name of its file.
 pub fn import(documents: &[(String, Node)]) -> Imported {
     let mut out = Imported::default();
@@ -102,7 +120,7 @@ pub fn import(documents: &[(String, Node)]) -> Imported {
         .unzip();
     let mut priorities = Vec::new();
     for (file, object) in files.iter().zip(&objects) {
-        let known = (out.notes.len(), out.errors.len());
+        let known = out.message_counts();
         priorities.extend(cluster_autoscaler::priorities(object, &mut out));
         out.locate(known, file, object);
     }
@@ -115,17 +133,16 @@ pub fn import(documents: &[(String, Node)]) -> Imported {
     };
     let mut for_node_pools = karpenter::Shared::default();
     for (file, object) in files.iter().zip(&objects) {
-        let known = (out.notes.len(), out.errors.len());
+        let known = out.message_counts();
         let kind = object.text_at(&["kind"]).unwrap_or_default();
-        let embedded =
-            object.get("data").map_or(&[][..], Node::entries).iter().filter_map(|entry| entry.node.text());
-        let escalator_file = embedded
-            .filter_map(|text| crate::document::parse_str(text).ok()?.pop())
-            .find(|file| file.get("node_groups").is_some());
         match (kind, object.text_at(&["data", "settings"])) {
             _ if object.get("node_groups").is_some() => escalator::convert(object, &mut out),
             ("ConfigMap", Some(settings)) => match read_settings(settings) {
-                Ok(groups) => groups.iter().for_each(|group| out.add_group(group)),
+                Ok(groups) => {
+                    for group in &groups {
+                        out.add_group(group);
+                    }
+                }
                 Err(why) => {
                     out.errors.push(format!("line {}: data.settings: {why}", object.line_of("data.settings")))
                 }
@@ -153,7 +170,7 @@ pub fn import(documents: &[(String, Node)]) -> Imported {
                  `helm get manifest RELEASE | slipway import -f -`",
                 object.line
             )),
-            _ => match escalator_file {
+            _ => match embedded_escalator_file(object) {
                 Some(file) => escalator::convert(&file, &mut out),
                 None => out.notes.push(format!(
                     "line {}: nothing is imported from {} {}",
@@ -167,7 +184,7 @@ pub fn import(documents: &[(String, Node)]) -> Imported {
     }
     // These build on the Checks of the definitions, wherever those stand in the input.
     for (file, object) in files.iter().zip(&objects) {
-        let known = (out.notes.len(), out.errors.len());
+        let known = out.message_counts();
         match object.text_at(&["kind"]) {
             Some("KeptnApp" | "KeptnAppContext") => keptn_app::convert(object, &objects, &mut out),
             _ => keptn_app::add_twins(object, &mut out),
@@ -175,7 +192,7 @@ pub fn import(documents: &[(String, Node)]) -> Imported {
         out.locate(known, file, object);
     }
     if let Some(at) = objects.iter().position(|object| object.text_at(&["kind"]) == Some("NodePool")) {
-        let known = (out.notes.len(), out.errors.len());
+        let known = out.message_counts();
         karpenter::finish(for_node_pools, &mut out);
         out.locate(known, files[at], objects[at]);
     }

@@ -37,10 +37,10 @@ fn is_kind(object: &Node, kind: &str) -> bool {
 
 /// Notes what the NodePool's group needs, and adds to its `spec` what the class says of a node's size.
 pub(super) fn describe(pool: &Node, objects: &[&Node], spec: &mut Json, out: &mut Imported) {
-    let is_its_class = |object: &&&Node| {
+    let is_its_class = |object: &&Node| {
         is_kind(object, "EC2NodeClass") && object.text_at(&["metadata", "name"]) == class_name(pool)
     };
-    let class = objects.iter().find(is_its_class);
+    let class = objects.iter().copied().find(is_its_class);
     if let Some(pods) =
         class.and_then(|class| class.text_at(&["spec", "kubelet", "maxPods"])?.parse::<u32>().ok())
     {

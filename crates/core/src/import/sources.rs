@@ -43,8 +43,8 @@ record! {
 pub fn read_settings(text: &str) -> Result<Vec<ListedGroup>, String> {
     let documents =
         crate::document::parse(text.as_bytes()).map_err(|error| format!("line {}: {error}", error.line))?;
-    let settings: Settings = Reader::read(documents.first().filter(|_| documents.len() == 1))
-        .map_err(|problems| describe(&problems))?;
+    let only_document = if documents.len() == 1 { documents.first() } else { None };
+    let settings: Settings = Reader::read(only_document).map_err(|problems| describe(&problems))?;
     let groups = settings.node_groups.ok_or("expected one document with a nodeGroups list")?;
     let mut seen = std::collections::BTreeSet::new();
     match groups.iter().find(|group| !seen.insert(&group.name)) {
