@@ -16,7 +16,7 @@ pub struct Offer<'f> {
     pub price: f64,
     /// AWS has just taken such nodes back, so it is for pods that no other offer takes.
     pub is_last_resort: bool,
-    /// If the group is a fleet.
+    /// `None` unless the group is a fleet.
     pub offering: Option<&'f Offering>,
 }
 

@@ -52,7 +52,7 @@ pub struct Config {
     pub gates: BTreeMap<String, Object<GateSpec>>,
     pub canaries: BTreeMap<String, Object<CanarySpec>>,
     pub rejected: BTreeMap<(Kind, String), Rejected>,
-    /// Of the revisions that are judged with this config. Without it they are searched one by one.
+    /// An index of the revisions that are judged with this config. Without it they are searched one by one.
     pub revision_index: Option<Arc<RevisionIndex>>,
 }
 
@@ -88,7 +88,7 @@ impl Config {
             Spec::Canary(spec) => {
                 self.canaries.insert(name, Object { spec: spec.into(), stamp });
             }
-            // The server's alone.
+            // Only the server acts on Notifiers.
             Spec::Notifier(_) => {}
         }
         true

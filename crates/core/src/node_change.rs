@@ -33,11 +33,11 @@ pub enum NodeChange {
     Unmark,
     /// Sets the headroom policy's taint.
     Retire(TaintEffect),
-    /// Gives that taint the effect `NoExecute`.
+    /// Gives the headroom policy's taint the effect `NoExecute`.
     Evacuate,
     /// Puts it back to `NoSchedule`, which spares the pods that still tolerate it.
     Reprieve,
-    /// Lifts that taint.
+    /// Lifts the headroom policy's taint.
     Reclaim,
     /// Asks the scheduler to pass the node over while a move's pods land.
     Fence,

@@ -39,6 +39,7 @@ fn parse(text: &str) -> Option<u128> {
     if fraction.contains('.') || whole.len() + fraction.len() == 0 {
         return None;
     }
+    // The suffix multiplies by 2 to the power of `twos`, and by 10 to the power of `tens`.
     let (twos, tens): (u32, i32) = match suffix {
         "n" => (0, -9),
         "u" => (0, -6),

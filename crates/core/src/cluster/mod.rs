@@ -92,6 +92,7 @@ impl Cluster {
 /// A StatefulSet labels its pods with a ControllerRevision's name, and a DaemonSet with the end of it.
 fn pinned<'a, T>(table: &'a Table<T>, pod: &Pod, owner: &OwnerRef) -> Option<&'a T> {
     let hash = pod.template_hash()?;
+    // Kubernetes cuts the owner's name to this length when it names a ControllerRevision.
     let prefix: String = owner.name.chars().take(223).collect();
     let names = [hash.to_owned(), format!("{prefix}-{hash}")];
     names.iter().find_map(|name| table.get(&qualified(&pod.namespace, name))).map(|found| &**found)

@@ -1,3 +1,5 @@
+//! What Slipway keeps of a pod, and of the reference to its owner.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +20,7 @@ pub struct Pod {
     pub annotations: Arc<Labels>,
     pub owner: Option<Arc<OwnerRef>>,
     pub containers: Arc<Vec<Container>>,
-    /// The containers have not changed since.
+    /// The containers have not changed since this time.
     pub containers_written: Timestamp,
     /// For a pod with no template: a digest of its containers' commands and environments.
     pub containers_digest: Option<Name>,
@@ -40,8 +42,9 @@ pub struct Pod {
     pub pinned_images: Option<Arc<[String]>>,
     /// A scheduler has looked and found no node.
     pub unschedulable: bool,
-    /// What it said, and when it first refused the pod.
+    /// What that scheduler said.
     pub scheduler_message: Option<Name>,
+    /// When a scheduler first refused the pod.
     pub unschedulable_since: Option<Timestamp>,
     /// It was made for one node, which it names.
     pub is_pinned: bool,

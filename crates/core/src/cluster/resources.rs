@@ -1,3 +1,5 @@
+//! Amounts of CPU, memory and other resources, and how the scheduler adds them up for a pod.
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};

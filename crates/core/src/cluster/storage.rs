@@ -1,3 +1,5 @@
+//! Claims, volumes and storage classes, as far as they decide where a pod can run.
+
 use std::collections::BTreeMap;
 
 use super::{Name, NodeSelector};

@@ -42,7 +42,7 @@ pub struct Workload {
     /// How its pods would name it.
     pub reference: Arc<OwnerRef>,
     pub template: Template,
-    /// The template's containers have not changed since.
+    /// The template's containers have not changed since this time.
     pub containers_written: Timestamp,
     /// It wants no pod for now: it has no replicas, no node to run on, or a schedule.
     pub is_idle: bool,

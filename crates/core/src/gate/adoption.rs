@@ -12,7 +12,7 @@ use crate::time::Timestamp;
 pub(super) struct Candidate<'a> {
     pod: &'a Pod,
     assessment: &'a Assessment,
-    /// It has been what it is since then.
+    /// When its containers were last written. Only a check that came later may let it off.
     unchanged_since: Timestamp,
     is_idle: bool,
 }
@@ -31,6 +31,8 @@ impl<'a> Candidate<'a> {
         Candidate { pod, assessment, unchanged_since: workload.containers_written, is_idle: true }
     }
 
+    /// The latest time that still counts as before a label that was `written` then.
+    ///
     /// Kubernetes counts in whole seconds. A running pod of the same second as a namespace's label got
     /// past the webhook, and so came first. An idle workload may have come in the same `kubectl apply`.
     fn before_label(&self, written: Option<Timestamp>) -> Option<Timestamp> {
@@ -63,7 +65,7 @@ impl Judge<'_> {
         })
     }
 
-    /// Whether `revision` has just been switched, and the pod was released under the other setting.
+    /// Whether a Gate's `revision` setting has just been switched, and the pod was released under the other one.
     fn carries_over(&self, twin: &Revision, candidate: &Candidate<'_>, record: Option<&Enforcement>) -> bool {
         let Candidate { pod, assessment, .. } = *candidate;
         let Some(record) = record else { return false };

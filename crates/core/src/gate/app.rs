@@ -16,7 +16,7 @@ impl Revision {
         if self.app_version.is_empty() { &self.identity.version } else { &self.app_version }
     }
 
-    /// Whether it is another revision of the same thing.
+    /// Whether it is another revision of the same workload, with an owner in common.
     fn replaces(&self, other: &Revision) -> bool {
         self.id != other.id
             && self.identity.workload == other.identity.workload
@@ -51,7 +51,8 @@ impl Revision {
                 self.follow(shared, now);
                 Vec::new()
             }
-            // Its verdict came before its pods. That goes for the round too, unless the round has its own. A no always does.
+            // This revision got a verdict before its pods came. The round takes that verdict if it has none
+            // yet, and always takes a rejection.
             Some(shared) if shared.state.is_open() || own.is_rejected() => {
                 let verdict = Run { lead: shared.lead.clone(), generation: shared.generation, ..own };
                 self.runs.insert(check.to_owned(), verdict.clone());
@@ -84,10 +85,10 @@ impl Revision {
             let is_same_version = lead.version_in_app() == self.version_in_app();
             let is_version_given = !self.app_version.is_empty() || !lead.app_version.is_empty();
             // A tag says little: `latest` is no version, and `1.0` may be that of an app which has gone.
-            let is_telling = is_version_given
+            let is_version_meaningful = is_version_given
                 || (self.identity.version != "latest" && members.iter().any(|member| member.has_pods()));
             let fits = if has_begun {
-                is_same_version && is_telling && !is_version_reused
+                is_same_version && is_version_meaningful && !is_version_reused
             } else {
                 is_same_version || !is_version_given
             };
@@ -117,6 +118,7 @@ impl Revision {
     }
 }
 
+/// A copy of `member` that has taken over the shared run.
 fn followed(member: &Revision, shared: &Run, now: Timestamp) -> Revision {
     let mut member = member.clone();
     member.follow(shared, now);

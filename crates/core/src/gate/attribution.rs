@@ -55,7 +55,8 @@ impl Judge<'_> {
         if lineage.outdated_version { same_images.max_by_key(|revision| revision.created_at) } else { None }
     }
 
-    /// The revision that the pod would be of under the other setting of `revision`.
+    /// The revision that the pod would be of if its Gates' `revision` were `images` instead of `template`,
+    /// or the other way round.
     pub(super) fn twin(&self, pod: &Pod, assessment: &Assessment) -> Option<&Revision> {
         let template = if assessment.template.is_empty() { &assessment.lineage.template } else { "" };
         let id = self.revision_id(pod, &assessment.lineage, template);

@@ -41,7 +41,7 @@ pub struct Lapse {
     pub at: Timestamp,
     /// An empty one records the loss of the label alone.
     pub gate: EnforcedGate,
-    /// The namespace's, until then.
+    /// The namespace's `labelled_at` just before the lapse.
     pub labelled_at: Option<Timestamp>,
 }
 

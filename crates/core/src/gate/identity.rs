@@ -7,7 +7,7 @@ use super::image::Image;
 use super::template::Values;
 use crate::text::{digest, printable, shorten};
 
-/// Each changes with anything that could give a pod another id.
+/// The prefixes of revision ids. Any change that could give a pod another id needs a new prefix.
 const BY_IMAGES: &str = "v1";
 const BY_TEMPLATE: &str = "t1";
 pub const MAX_NAME_CHARS: usize = 253;

@@ -30,7 +30,7 @@ pub struct Revision {
     pub owners: BTreeMap<String, Owner>,
     /// `owners` says whom it is released for. Otherwise a release is one of the whole revision.
     pub is_released_by_owner: bool,
-    /// Once it has been revoked: pods up to this age started on a release.
+    /// Set once it has been revoked. Pods that were made up to this time started on a release.
     pub released_until: Option<Timestamp>,
     /// The app that its pods name, and the version that they give it. Either may be empty.
     pub app: String,
@@ -266,7 +266,8 @@ impl Revision {
         for check in checks {
             self.expect(check, RunRole::Required);
         }
-        // Their Gate may be off for a moment, and they must not count as gained when it is back.
+        // The Gate of an outstanding check may be off for a moment. When it is back, the check must not
+        // count as one that came only after this release.
         let outstanding = self.runs.values().filter(|run| run.is_outstanding());
         let outstanding: Vec<String> = outstanding.map(|run| run.check.clone()).collect();
         if let Some(owner) = self.owner_mut(&grant.owner) {
@@ -309,7 +310,7 @@ impl Revision {
         Ok(())
     }
 
-    /// The same for a revision that was running before `checks` applied to it.
+    /// Records a release of the whole revision because it was running before `checks` applied to it.
     pub fn adopt(&mut self, checks: &[String], now: Timestamp) -> Result<(), String> {
         if self.revocations > 0 {
             return Err("a revoked revision is not adopted".into());

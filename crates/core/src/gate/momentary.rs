@@ -15,8 +15,9 @@ pub struct CanaryHealth {
 }
 
 pub struct Look {
-    /// What was seen, either way.
+    /// `Ok` if the check passes. Both results say what was seen.
     pub verdict: Result<String, String>,
+    /// When the verdict may change with the time alone.
     pub changes: Wake,
 }
 

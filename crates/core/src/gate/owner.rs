@@ -95,7 +95,7 @@ impl Owner {
         if !seen.is_present {
             return;
         }
-        // The report may have crossed a release.
+        // A release may have been recorded while the report was on its way.
         self.needs = seen.needs.iter().filter(|check| !self.is_released_from(check)).cloned().collect();
         self.required.extend(self.needs.iter().cloned());
         self.post_checks.clone_from(&seen.post_checks);

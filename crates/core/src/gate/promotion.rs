@@ -47,13 +47,15 @@ struct Witness<'a> {
     owner: &'a Owner,
 }
 
+/// Keeps only the better witnesses, if there are any.
 fn prefer<'a>(witnesses: &mut Vec<Witness<'a>>, is_better: impl Fn(&Witness<'a>) -> bool) {
     if witnesses.iter().any(&is_better) {
         witnesses.retain(is_better);
     }
 }
 
-/// What was seen, either way. The text stays the same for as long as nothing happens.
+/// `Ok` if the check passes. Both results say what was seen, in text that stays the same for as long as
+/// nothing happens.
 pub fn look(check: &PromotedCheck, target: &Revision, source: Source<'_>) -> Result<String, String> {
     let (cluster, images) = (&check.cluster, &target.identity.images);
     let mut witnesses = Vec::new();

@@ -7,7 +7,7 @@ use crate::cluster::Pod;
 use crate::text::printable;
 use crate::time::{Timestamp, after, elapsed};
 
-/// A pod that became Ready this recently did so before the agent's eyes.
+/// A pod that became Ready this recently is taken to have done so while the agent was watching.
 const JUST_NOW: Duration = Duration::from_secs(5);
 /// A pod's first status, in which it is not Ready yet, is written within this time of its start.
 const FIRST_STATUS: Duration = Duration::from_secs(5);

@@ -22,11 +22,11 @@ const READY_TIMEOUT: Duration = Duration::from_secs(600);
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Usage {
-    /// For [`Revision::observe`].
+    /// The revision as its pods show it, which [`Revision::observe`] merges into the stored record.
     pub sighting: Revision,
     /// The checks that should be running.
     pub running: BTreeSet<String>,
-    /// That of one of its pods.
+    /// The lineage of one of its pods, or the default if it has none left.
     pub lineage: Lineage,
 }
 
@@ -66,7 +66,8 @@ impl Survey {
         Survey::default().next(assessor, records, preflights)
     }
 
-    /// The survey that follows this one. A break that this one saw counts even if the store never heard of it.
+    /// The survey that follows this one. A break in a soak that this one saw counts even if the store never
+    /// heard of it.
     pub fn next<'a>(
         &self,
         assessor: &mut Assessor<'a>,

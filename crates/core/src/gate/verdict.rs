@@ -36,6 +36,7 @@ pub struct Judge<'a> {
     pub revisions: &'a Revisions,
     pub canaries: &'a BTreeMap<String, CanaryHealth>,
     pub cluster: &'a Cluster,
+    /// When the cluster's first scheduler agent connected. Nothing could be held before then.
     pub gating_since: Option<Timestamp>,
     /// `slipway bypass` is on.
     pub bypassed: bool,
@@ -143,11 +144,12 @@ impl Judge<'_> {
             .is_some_and(|found| found.labels.get(NAMESPACE_LABEL).is_some_and(|value| value == "enabled"))
     }
 
+    /// Whether the pod names one of our schedulers, and so is held at its bind step: the permit hold.
     pub fn is_permit(&self, pod: &Pod) -> bool {
         self.scope.schedulers.iter().any(|name| **name == *pod.scheduler)
     }
 
-    /// Whether either hold can reach the pod.
+    /// Whether the permit hold or the scheduling gate can reach the pod.
     pub fn can_hold(&self, pod: &Pod) -> bool {
         self.is_permit(pod) || self.has_webhook(&pod.namespace) || pod.is_gated()
     }
@@ -170,7 +172,7 @@ impl Judge<'_> {
         self.assess_as(pod, namespace.map(|found| &found.labels), || lineage(pod, self.cluster))
     }
 
-    /// The same for a pod that may not exist yet, and whose owners and namespace may not either.
+    /// The verdict on a pod that may not exist yet, and whose owners and namespace may not either.
     pub(super) fn assess_as(
         &self,
         pod: &Pod,
@@ -357,6 +359,7 @@ impl Judge<'_> {
         }
     }
 
+    /// The verdict that the runs of the required checks add up to.
     fn weigh(&self, required: &[String], revision: Option<&Revision>) -> Verdict {
         let mut waiting = Vec::new();
         for check in required {

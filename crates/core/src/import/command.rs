@@ -48,7 +48,7 @@ fn config_map<'a>(objects: &[&'a Node], name: Option<&str>) -> Option<&'a Node> 
     objects.iter().copied().find(is_named)?.get("data")
 }
 
-/// Those whose values are in the container, or in a ConfigMap among `objects`.
+/// The variables whose values are in the container, or in a ConfigMap among `objects`.
 fn variables(container: &Node, objects: &[&Node]) -> Variables {
     let mut variables = Variables::new();
     let set = |variables: &mut Variables, name: String, value: Option<String>| match value {

@@ -15,7 +15,7 @@ use crate::time::parse_duration;
 
 const POOL_LABEL: &str = "karpenter.sh/nodepool";
 const DEFAULT_EXPIRY: &str = "720h";
-/// At 0 not even an empty node would go.
+/// A utilisation threshold that only an empty node is below. At 0 not even that one would go.
 const ONLY_EMPTY: f64 = 0.0001;
 
 /// What the NodePools need of the one Autoscaler.
@@ -135,7 +135,7 @@ impl Pool<'_> {
         set(&mut self.spec, path, value(node));
     }
 
-    /// Those that have a value.
+    /// The entries of a map that have a value. Anything but a map, and a repeated key, is refused.
     fn fields<'n>(&mut self, node: Option<&'n Node>, field: &str) -> Vec<(&'n str, &'n Node)> {
         let Some(node) = node.filter(|node| !node.is_null()) else { return Vec::new() };
         if node.text().is_some() || !node.items().is_empty() {

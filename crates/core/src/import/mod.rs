@@ -22,7 +22,7 @@ use crate::document::Node;
 use crate::schema::describe;
 use crate::spec::{DEFAULT_CLUSTER, Draft, Kind, Manifest, objects_of};
 
-/// With no bounds of its own a group follows the Auto Scaling group's, which hold here too.
+/// The `maxSize` of a group for which the other tool gives none. The Auto Scaling group's maximum still holds.
 const UNBOUNDED: u32 = 10_000;
 
 #[derive(Default)]

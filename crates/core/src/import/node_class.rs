@@ -6,7 +6,7 @@ use super::{Imported, set};
 use crate::document::{Node, Value};
 use crate::text::{list, shorten};
 
-/// Each field of an EC2NodeClass, with where its like is set.
+/// Each field of an EC2NodeClass, with the place where its equivalent is set.
 const PLACES: [(&str, &str); 17] = [
     ("subnetSelectorTerms", "the Auto Scaling group's subnets"),
     ("tags", "the Auto Scaling group's tags, propagated at launch"),

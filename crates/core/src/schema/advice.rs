@@ -50,7 +50,7 @@ fn find(name: &str, prefix: &str, fields: &[FieldShape], paths: &mut Vec<String>
 }
 
 impl Shape {
-    /// Those of a record, or of the records that it holds.
+    /// The fields of a record, or of the records that it holds.
     pub(super) fn fields(&self) -> &[FieldShape] {
         match self {
             Shape::Record(fields) => fields,

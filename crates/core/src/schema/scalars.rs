@@ -63,7 +63,7 @@ pub(super) fn parse_text(text: &str) -> Result<String, String> {
     if text.len() > MAX_TEXT_BYTES {
         return Err(format!("longer than {} KiB", MAX_TEXT_BYTES >> 10));
     }
-    // YAML can hold the last two only as escapes, which the stored JSON would not keep.
+    // YAML can hold U+FFFE and U+FFFF only as escapes, which the stored JSON would not keep.
     let is_refused =
         |c| (is_unsafe(c) && !matches!(c, '\n' | '\r' | '\t')) || matches!(c, '\u{fffe}' | '\u{ffff}');
     match text.chars().find(|&c| is_refused(c)) {

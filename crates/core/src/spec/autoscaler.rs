@@ -1,3 +1,5 @@
+//! The Autoscaler: one cluster's settings for adding, removing and draining nodes.
+
 use std::time::Duration;
 
 use super::{Disruption, NodeGroupSpec, Pricing};

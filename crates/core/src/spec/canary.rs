@@ -1,3 +1,5 @@
+//! The Canary: a DaemonSet that probes from each node.
+
 use std::time::Duration;
 
 use super::check::{host_and_port, http_url};

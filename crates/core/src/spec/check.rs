@@ -1,3 +1,5 @@
+//! The Check: one test of a revision, in each of its types.
+
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;

@@ -1,3 +1,5 @@
+//! When running pods may be moved, and what nodes cost. The Autoscaler has both, and a NodeGroup the first.
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 

@@ -1,3 +1,5 @@
+//! A NodeGroup's `fleet`: the instance types, zones and markets that it may buy.
+
 use crate::cloud::Market;
 use crate::cluster::{NodeOperator, NodeRequirement};
 use crate::names::{self, Verdict};

@@ -1,3 +1,5 @@
+//! The Gate: which pods need which checks.
+
 use std::time::Duration;
 
 use crate::names;

@@ -1,3 +1,5 @@
+//! The NodeGroup: one Auto Scaling group, and how it is scaled.
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 

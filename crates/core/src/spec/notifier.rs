@@ -1,3 +1,5 @@
+//! The Notifier: where the server posts events, and which ones.
+
 use super::check::{certificates, http_url};
 use crate::names::{self, Verdict};
 use crate::schema::{Reader, choice, record};

@@ -1,3 +1,5 @@
+//! Weekly hours and freezes, as a `window` check and a disruption budget give them.
+
 use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::TimeZone;
 

@@ -1,5 +1,5 @@
-//! Invariant 1, in terms that share no code with the gate: a pod starts only on something recorded
-//! about its own revision. Here a revision is an image, and a workload is its `tier`.
+//! The gate's invariant, in terms that share no code with the gate: a pod starts only on something
+//! recorded about its own revision. Here a revision is an image, and a workload is its `tier`.
 
 use std::collections::{BTreeMap, BTreeSet};
 

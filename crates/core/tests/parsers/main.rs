@@ -1,4 +1,4 @@
-//! Seeded properties of the parsers. `SLIPWAY_PROPERTY_SEED` picks another seed.
+//! Examples and seeded properties of the parsers and importers. `SLIPWAY_PROPERTY_SEED` picks another seed.
 #![allow(clippy::unwrap_used)]
 
 mod checks;
