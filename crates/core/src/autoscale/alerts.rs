@@ -117,7 +117,9 @@ fn troubles(group: &Group, settings: &ScaleUp, now: Timestamp, wake: &mut Wake) 
     if !missing.is_empty() {
         alerts.push(alert(&format!("is short of ready nodes: {}", list(&missing, MAX_ODD_INSTANCES))));
     }
-    if let Some(dud) = group.on_probation().filter(|_| group.no_growth.is_none()) {
+    if group.no_growth.is_none()
+        && let Some(dud) = group.on_probation()
+    {
         let message = format!("grows by one node at a time until one is of use; {}", dud.reason);
         alerts.push(Alert { advisory: true, ..alert(&message) });
     }
@@ -201,11 +203,9 @@ fn fleet_advice(group: &Group) -> Vec<String> {
             "lists types that are not sold in its zones for its image's architecture: {types}"
         ));
     }
-    if group
-        .cloud
-        .launch
-        .as_ref()
-        .is_ok_and(|launch| launch.market == Some(Market::Spot) && launch.mix.is_none())
+    if let Ok(launch) = &group.cloud.launch
+        && launch.market == Some(Market::Spot)
+        && launch.mix.is_none()
     {
         advice.push(
             "has a launch template that asks for Spot; take that out, since its fleet chooses the market"

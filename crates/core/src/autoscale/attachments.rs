@@ -141,18 +141,23 @@ impl Attachments {
             let progress = self.progress.entry(id.clone()).or_default();
             progress.has_started |= wake.reached(after(launched.since, LONGEST_START), now);
             if progress.has_started && wake.reached(progress.not_before, now) {
-                if progress.refusal.is_none() { &mut untried } else { &mut refused }.push(id.clone());
+                if progress.refusal.is_none() {
+                    untried.push(id.clone());
+                } else {
+                    refused.push(id.clone());
+                }
             }
         }
         untried.truncate(MAX_INSTANCES);
         let group = ScalingGroupName::new(to.name);
-        let effect = match refused.into_iter().min_by_key(|id| self.progress[id].not_before) {
-            _ if !untried.is_empty() => Effect::Attach(Attach { group, instances: untried }),
-            Some(id) => match self.abandonment(to, &id, now) {
+        let effect = if untried.is_empty() {
+            let id = refused.into_iter().min_by_key(|id| self.progress[id].not_before)?;
+            match self.abandonment(to, &id, now) {
                 Some(abandon) => Effect::Abandon(abandon),
                 None => Effect::Attach(Attach { group, instances: vec![id] }),
-            },
-            None => return None,
+            }
+        } else {
+            Effect::Attach(Attach { group, instances: untried })
         };
         self.busy.insert(to.name.to_owned());
         Some(effect)

@@ -118,7 +118,7 @@ impl Inbox {
                 let name = node.map_or_else(|| instance.id.as_str().into(), |node| node.name.clone());
                 let mut decision = Decision::conclusion(Subject::Node(name), Action::Interrupt, &message)
                     .in_dry_run(dry_run);
-                if let Some(node) = node.filter(|_| !dry_run) {
+                if !dry_run && let Some(node) = node {
                     let (object, reason) = (EventObject::Node(node.clone()), Action::Interrupt.to_string());
                     decision.events.push(Event { object, is_warning: true, reason, message });
                 }

@@ -121,7 +121,10 @@ fn may_be_steered(pod: &Pod) -> bool {
 fn wanted<'a>(plans: &'a Plans, cluster: &'a Cluster) -> Vec<(&'a Arc<Pod>, &'a Node)> {
     let parties = &plans.up.parties;
     let all = || parties.iter().flat_map(|party| &party.pods);
-    let Some(first) = all().next().filter(|_| parties.len() > 1) else { return Vec::new() };
+    if parties.len() < 2 {
+        return Vec::new();
+    }
+    let Some(first) = all().next() else { return Vec::new() };
     // Pods of one kind fill the nodes the same in any order.
     if all().all(|pod| pod.needs == first.needs && pod.nominated_node.is_none()) {
         return Vec::new();

@@ -114,7 +114,9 @@ impl Orders {
                         order.outstanding() == 0 || (is_void && elapsed(order.since, now) >= REPLAY_LIMIT)
                     }
                 };
-                flights.extend((!is_over).then(|| (token.clone(), flight)));
+                if !is_over {
+                    flights.insert(token.clone(), flight);
+                }
                 !is_over
             });
             if memory.orders.len() < before {

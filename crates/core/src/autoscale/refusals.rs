@@ -130,7 +130,9 @@ impl Refusals {
         let backlog = PER_POD.saturating_mul(plans.up.expected.len().try_into().unwrap_or(u32::MAX));
         let mut earlier: HashMap<Name, Timestamp> = HashMap::new();
         for (uid, case) in &mut self.cases {
-            earlier.extend(case.room_since.take().map(|since| (uid.clone(), since)));
+            if let Some(since) = case.room_since.take() {
+                earlier.insert(uid.clone(), since);
+            }
         }
         let (mut decisions, mut unplanned) = (Vec::new(), Unplanned::new(cluster));
         for (uid, node) in &plans.up.expected {

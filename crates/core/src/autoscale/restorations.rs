@@ -59,14 +59,15 @@ impl Restorations {
     }
 
     pub fn alerts(&self, cluster: &Cluster) -> Vec<Alert> {
-        let failed = self
-            .0
-            .iter()
-            .filter_map(|(uid, attempt)| Some((cluster.pods.get(uid)?, attempt.error.as_ref()?)));
-        failed
-            .map(|(pod, error)| {
-                Alert::new(Subject::pod(pod), format!("cannot be given back to its ReplicaSet: {error}"))
-            })
-            .collect()
+        let mut alerts = Vec::new();
+        for (uid, attempt) in &self.0 {
+            if let Some(pod) = cluster.pods.get(uid)
+                && let Some(error) = &attempt.error
+            {
+                let message = format!("cannot be given back to its ReplicaSet: {error}");
+                alerts.push(Alert::new(Subject::pod(pod), message));
+            }
+        }
+        alerts
     }
 }

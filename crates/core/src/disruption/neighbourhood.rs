@@ -285,7 +285,7 @@ fn cohorts(scene: &mut Scene<'_>, sources: &[usize]) -> Vec<Cohort> {
         for pod in class.pods {
             let Some(home) = pod.node.as_deref().and_then(|node| scene.board.find(node)) else { continue };
             let node = scene.node(home);
-            let zone = node.label(ZONE_LABEL).filter(|_| minds_its_zone(&pod)).map(str::to_owned);
+            let zone = if minds_its_zone(&pod) { node.label(ZONE_LABEL).map(str::to_owned) } else { None };
             let key = (zone, pod.needs.liking(node), group_priority(scene, home));
             parts.entry(key).or_insert((home, Vec::new())).1.push(pod);
         }

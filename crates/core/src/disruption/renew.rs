@@ -61,15 +61,18 @@ pub(super) fn propose<'a>(
     let offers = consolidate::offers(scene, shadow);
     let mut on_trial: BTreeSet<usize> = BTreeSet::new();
     for (index, group) in scene.inputs.fleet.groups.iter().enumerate() {
-        on_trial.extend(group.memory.moves.iter().any(|under_way| under_way.is_trial).then_some(index));
+        if group.memory.moves.iter().any(|under_way| under_way.is_trial) {
+            on_trial.insert(index);
+        }
     }
     let mut tries = 0;
     for Due { site, cause, why } in due {
         let is_movable =
             scene.inputs.down.movable.contains(&site.node.name) && site.member.stage == Stage::Ready;
-        let Some(slot) = scene.slot_of(site).filter(|_| is_movable && (shadow || !site.group.dry_run)) else {
+        if !is_movable || (site.group.dry_run && !shadow) {
             continue;
-        };
+        }
+        let Some(slot) = scene.slot_of(site) else { continue };
         let wait = match &allowance {
             Some(_) if on_trial.contains(&site.index) => {
                 Some(Remark::new("Queued", "another node is tried first"))
@@ -95,7 +98,9 @@ pub(super) fn propose<'a>(
         };
         match outcome {
             Ok(proposal) => {
-                on_trial.extend(proposal.is_trial.then_some(site.index));
+                if proposal.is_trial {
+                    on_trial.insert(site.index);
+                }
                 if let Some(allowance) = &mut allowance {
                     allowance.promise(site.index);
                 }
@@ -136,12 +141,17 @@ fn reason_to_wait(
 fn is_edition_proven(scene: &Scene<'_>, group: &Group) -> bool {
     let (mut ready, mut unready) = (0, 0);
     for (member, node) in group.nodes().filter(|(member, _)| group.outdated(member).is_none()) {
-        let Some(slot) = scene.board.find(&node.name).filter(|_| member.stage == Stage::Ready) else {
+        if member.stage != Stage::Ready {
             continue;
-        };
+        }
+        let Some(slot) = scene.board.find(&node.name) else { continue };
         let pods = scene.board.slots()[slot].pods.iter();
         for pod in pods.filter(|pod| pod.is_workload() && pod.node.as_ref() == Some(&node.name)) {
-            *(if pod.ready { &mut ready } else { &mut unready }) += 1;
+            if pod.ready {
+                ready += 1;
+            } else {
+                unready += 1;
+            }
         }
     }
     ready > unready
@@ -166,7 +176,8 @@ fn replace<'a>(
     // A group that can neither shrink nor grow has AWS launch the next node once this one has gone.
     let is_whole = group.unlaunched == 0 && group.members.iter().all(|member| member.stage == Stage::Ready);
     let goes_first = may_shrink || (group.is_at_maximum() && is_whole);
-    for new_nodes in usize::from(is_trial || !goes_first)..=MAX_REPLACEMENTS {
+    let fewest_new_nodes = usize::from(is_trial || !goes_first);
+    for new_nodes in fewest_new_nodes..=MAX_REPLACEMENTS {
         let mut could_buy = true;
         let proposal = scene.attempt(|scene| {
             let mut bought = Vec::new();

@@ -145,7 +145,8 @@ pub fn repack(problem: &Problem, steps: usize) -> Found {
     prices.sort_by(f64::total_cmp);
     let usual_price = prices.get(prices.len() / 2).copied().unwrap_or(1.0);
     let can_get_cheaper = problem.bins.iter().any(|bin| bin.role != Role::Fixed);
-    for step in 0..if problem.bins.is_empty() { 0 } else { steps } {
+    let steps = if problem.bins.is_empty() { 0 } else { steps };
+    for step in 0..steps {
         let progress = step as f64 / steps as f64;
         let (pool, cost) = (search.pool.clone(), search.cost);
         let before = cost + search.penalty(progress);
@@ -180,6 +181,12 @@ fn between((start, end): (f64, f64), progress: f64) -> f64 {
 
 fn has_room(free: &[i64], size: &[i64]) -> bool {
     size.iter().zip(free).all(|(size, free)| *size == 0 || size <= free)
+}
+
+fn take_room(free: &mut [i64], size: &[i64]) {
+    for (free, size) in free.iter_mut().zip(size) {
+        *free -= size;
+    }
 }
 
 impl<'a> Search<'a> {
@@ -358,7 +365,7 @@ impl<'a> Search<'a> {
             let (mut free, mut worth) = (bin.free.clone(), 0.0);
             for kind in self.pool.iter().map(|item| self.kind(*item)) {
                 if kind.allowed[index] && has_room(&free, &kind.size) {
-                    free.iter_mut().zip(&kind.size).for_each(|(free, size)| *free -= size);
+                    take_room(&mut free, &kind.size);
                     worth += kind.worth;
                 }
             }
@@ -401,7 +408,7 @@ impl<'a> Search<'a> {
 
     fn put_in(&mut self, item: usize, bin: usize) {
         let size = &self.kind(item).size;
-        self.free[bin].iter_mut().zip(size).for_each(|(free, size)| *free -= size);
+        take_room(&mut self.free[bin], size);
         self.guests[bin].push(item);
         self.packing.guest_of[item] = Some(bin);
     }
@@ -410,7 +417,9 @@ impl<'a> Search<'a> {
     fn take_out(&mut self, item: usize) {
         let Some(bin) = self.packing.guest_of[item].take() else { return };
         let size = &self.kind(item).size;
-        self.free[bin].iter_mut().zip(size).for_each(|(free, size)| *free += size);
+        for (free, size) in self.free[bin].iter_mut().zip(size) {
+            *free += size;
+        }
         self.guests[bin].pop();
     }
 

@@ -161,7 +161,8 @@ impl Starter {
                 );
                 orders.alerts.push(Alert { advisory: true, ..alert });
             }
-            if let Some(setback) = renewal.filter(|_| due.iter().any(|due| due.site.group.name == group.name))
+            if let Some(setback) = renewal
+                && due.iter().any(|due| due.site.group.name == group.name)
             {
                 let message = format!("keeps its outdated or aged nodes: {}", Remark::paused(setback).text);
                 orders.alerts.push(Alert::new(Subject::group(&group.name), message));

@@ -26,7 +26,10 @@ impl<'a> Tallies<'a> {
     pub fn new(cluster: &'a Cluster) -> Tallies<'a> {
         let mut by_owner: HashMap<&str, Tally> = HashMap::new();
         for pod in cluster.pods.values().filter(|pod| pod.deleted.is_none() && pod.phase != Phase::Finished) {
-            let Some(owner) = pod.owner.as_ref().filter(|_| !pod.is_released()) else { continue };
+            let Some(owner) = &pod.owner else { continue };
+            if pod.is_released() {
+                continue;
+            }
             let tally = by_owner.entry(&owner.uid).or_default();
             if pod.node.is_some() {
                 tally.placed += 1;

@@ -252,7 +252,9 @@ impl Situation<'_> {
             if is_overdue || self.record.reason.is_forced() {
                 due.push(pod);
             } else if pod.is_released() {
-                due.extend(self.has_successor(pod)?.then_some(pod));
+                if self.has_successor(pod)? {
+                    due.push(pod);
+                }
             } else if rules.surges(pod)
                 && let Some(edit) = surge::release(pod, self.judge.now)
             {

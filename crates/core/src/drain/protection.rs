@@ -16,10 +16,12 @@ fn is_one_of(value: Option<&str>, words: &[&str]) -> bool {
 
 /// The annotation that keeps a node, if it has one.
 pub fn node_protection(node: &Node) -> Option<&'static str> {
-    [SCALE_DOWN_DISABLED, DO_NOT_DISRUPT, DO_NOT_CONSOLIDATE]
-        .into_iter()
-        .find(|key| is_one_of(node.annotation(key), &["true"]))
-        .or(node.annotation(NO_DELETE).filter(|why| !why.is_empty()).map(|_| NO_DELETE))
+    for key in [SCALE_DOWN_DISABLED, DO_NOT_DISRUPT, DO_NOT_CONSOLIDATE] {
+        if is_one_of(node.annotation(key), &["true"]) {
+            return Some(key);
+        }
+    }
+    node.annotation(NO_DELETE).is_some_and(|why| !why.is_empty()).then_some(NO_DELETE)
 }
 
 /// The annotation that keeps a pod, if it has one.

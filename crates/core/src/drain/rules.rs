@@ -91,11 +91,9 @@ pub struct Rules<'a> {
 impl<'a> Rules<'a> {
     pub fn new(settings: &'a crate::spec::AutoscalerSpec, judge: &'a Judge<'a>) -> Rules<'a> {
         let mut budgets: HashMap<_, Vec<_>> = HashMap::new();
-        judge
-            .cluster
-            .budgets
-            .values()
-            .for_each(|budget| budgets.entry(&budget.namespace).or_default().push(budget));
+        for budget in judge.cluster.budgets.values() {
+            budgets.entry(&budget.namespace).or_default().push(budget);
+        }
         Rules {
             settings: &settings.drain,
             priority_cutoff: settings.scale_up.priority_cutoff,
@@ -194,10 +192,13 @@ impl<'a> Rules<'a> {
     fn blocker(&self, pod: &Pod) -> Option<Blocker> {
         let is_expendable = self.is_expendable(pod);
         let is_safe = pod.annotation(SAFE_TO_EVICT) == Some("true") || is_expendable;
-        (self.replica_blocker(pod).filter(|_| !is_expendable))
-            .or_else(|| if is_safe { None } else { self.loss_blocker(pod) })
-            .or_else(|| self.budget_blocker(pod))
-            .or_else(|| self.gate_blocker(pod))
+        if !is_expendable && let Some(blocker) = self.replica_blocker(pod) {
+            return Some(blocker);
+        }
+        if !is_safe && let Some(blocker) = self.loss_blocker(pod) {
+            return Some(blocker);
+        }
+        self.budget_blocker(pod).or_else(|| self.gate_blocker(pod))
     }
 
     fn replica_blocker(&self, pod: &Pod) -> Option<Blocker> {
@@ -229,15 +230,14 @@ impl<'a> Rules<'a> {
         if pod.needs.tolerations.iter().any(|toleration| toleration.tolerates(&self.drain_taint)) {
             return Some(Blocker::ToleratesDrain);
         }
+        if !self.settings.skip_nodes_with_local_storage {
+            return None;
+        }
         let is_waived = |volume: &str| {
             pod.annotation(SAFE_VOLUMES)
                 .is_some_and(|list| list.split(',').any(|listed| listed.trim() == volume))
         };
-        let kept = pod
-            .needs
-            .local_volumes
-            .iter()
-            .find(|volume| self.settings.skip_nodes_with_local_storage && !is_waived(volume));
+        let kept = pod.needs.local_volumes.iter().find(|volume| !is_waived(volume));
         kept.cloned().map(Blocker::LocalStorage)
     }
 
@@ -251,7 +251,10 @@ impl<'a> Rules<'a> {
     }
 
     fn gate_blocker(&self, pod: &Pod) -> Option<Blocker> {
-        let owner = pod.owner.as_ref().filter(|_| self.judge.can_hold(pod))?;
+        let owner = pod.owner.as_ref()?;
+        if !self.judge.can_hold(pod) {
+            return None;
+        }
         let mut own = self.judge.assess(pod);
         // Its replacement takes the version that the owner shows now.
         if own.lineage.mutable_version {

@@ -34,7 +34,9 @@ impl Slot {
     pub fn push(&mut self, cluster: &Cluster, pod: &Arc<Pod>) {
         self.free.subtract(&pod.needs.requests);
         self.pods.push(pod.clone());
-        volumes::ids(cluster, pod).for_each(|id| *self.attached.entry(id).or_default() += 1);
+        for id in volumes::ids(cluster, pod) {
+            *self.attached.entry(id).or_default() += 1;
+        }
     }
 
     /// A copy that stands for one more node of this kind.
@@ -203,7 +205,9 @@ impl<'c> Board<'c> {
         self.note(|| Change::SlotAdded);
         let index = self.slots.len();
         self.by_name.insert(slot.node.name.clone(), index);
-        slot.pods.iter().for_each(|pod| self.enlist(pod, index));
+        for pod in &slot.pods {
+            self.enlist(pod, index);
+        }
         self.slots.push(slot);
         index
     }
@@ -216,12 +220,16 @@ impl<'c> Board<'c> {
 
     fn enlist(&mut self, pod: &Arc<Pod>, slot: usize) {
         let index = *self.peer_index.entry(peer_key(pod)).or_insert_with(|| {
-            self.repellers.extend((!pod.needs.anti_affinity.is_empty()).then_some(self.peers.len()));
+            if !pod.needs.anti_affinity.is_empty() {
+                self.repellers.push(self.peers.len());
+            }
             self.peers.push(Peers { sample: pod.clone(), slots: HashMap::default() });
             self.peers.len() - 1
         });
         *self.peers[index].slots.entry(slot).or_default() += 1;
-        pod.claims.iter().for_each(|claim| *self.claim_users.entry(claim.clone()).or_default() += 1);
+        for claim in &pod.claims {
+            *self.claim_users.entry(claim.clone()).or_default() += 1;
+        }
     }
 
     pub fn remove(&mut self, pod: &Arc<Pod>, index: usize) {

@@ -80,7 +80,10 @@ impl Probe {
         self.spread.check(&slot.node)?;
         self.affinity.check(&slot.node, residents)?;
         self.volumes.as_ref().map_err(Misfit::clone)?.check(slot)?;
-        needs.unmodelled.as_ref().map_or(Ok(()), |what| Err(Misfit::Unmodelled(what.clone())))
+        if let Some(what) = &needs.unmodelled {
+            return Err(Misfit::Unmodelled(what.clone()));
+        }
+        Ok(())
     }
 
     /// Whether a node that has refused the pod could take it after more like it have been placed.

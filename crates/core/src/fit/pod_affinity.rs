@@ -49,9 +49,13 @@ impl Domains {
             domains.count_all(board.cluster, pod, &peers.sample, nodes);
         };
         if needs.affinity.is_empty() && needs.anti_affinity.is_empty() {
-            board.repellers.iter().for_each(|&index| visit(&board.peers[index]));
+            for &index in &board.repellers {
+                visit(&board.peers[index]);
+            }
         } else {
-            board.peers.iter().for_each(visit);
+            for peers in &board.peers {
+                visit(peers);
+            }
         }
         domains
     }
@@ -73,16 +77,22 @@ impl Domains {
         };
         let ours = pod.needs.anti_affinity.iter().filter(|term| term_matches(cluster, pod, term, other));
         let theirs = other.needs.anti_affinity.iter().filter(|term| term_matches(cluster, other, term, pod));
-        ours.chain(theirs).for_each(|term| mark(&mut self.forbidden, term));
+        for term in ours.chain(theirs) {
+            mark(&mut self.forbidden, term);
+        }
         if pod.needs.affinity.iter().all(|term| term_matches(cluster, pod, term, other)) {
-            pod.needs.affinity.iter().for_each(|term| mark(&mut self.attractive, term));
+            for term in &pod.needs.affinity {
+                mark(&mut self.attractive, term);
+            }
         }
     }
 
     /// What the pods of a slot that is not on the board would add.
     pub fn of_residents(cluster: &Cluster, pod: &Pod, slot: &Slot) -> Domains {
         let mut domains = Domains::default();
-        slot.pods.iter().for_each(|resident| domains.count(cluster, pod, resident, &slot.node));
+        for resident in &slot.pods {
+            domains.count(cluster, pod, resident, &slot.node);
+        }
         domains
     }
 
@@ -100,9 +110,11 @@ impl Domains {
         if let Some(key) = self.attractive.keys().find(|key| !is_met(key)) {
             return Err(Misfit::Affinity(key.clone()));
         }
-        let clash = [&self.forbidden, &more.forbidden]
-            .into_iter()
-            .find_map(|set| set.keys().find(|key| has_node(set, key)));
-        clash.map_or(Ok(()), |key| Err(Misfit::AntiAffinity(key.clone())))
+        for set in [&self.forbidden, &more.forbidden] {
+            if let Some(key) = set.keys().find(|key| has_node(set, key)) {
+                return Err(Misfit::AntiAffinity(key.clone()));
+            }
+        }
+        Ok(())
     }
 }

@@ -50,14 +50,14 @@ impl Constraint {
                 || selects(needs, node).is_ok())
             && (self.spread.node_taints_policy != Some(InclusionPolicy::Honor)
                 || !node.taints.iter().any(|taint| taint.repels(&needs.tolerations)));
-        if let Some(domain) = node.labels.get(&self.spread.topology_key).filter(|_| takes_part) {
+        if takes_part && let Some(domain) = node.labels.get(&self.spread.topology_key) {
             *self.pods_by_domain.entry(domain.clone()).or_default() += pods;
         }
     }
 
     fn settle(&mut self) {
         let has_enough = self.pods_by_domain.len() >= self.spread.min_domains.unwrap_or(1) as usize;
-        self.fewest = self.pods_by_domain.values().copied().min().filter(|_| has_enough).unwrap_or(0);
+        self.fewest = if has_enough { self.pods_by_domain.values().copied().min().unwrap_or(0) } else { 0 };
     }
 }
 
@@ -67,15 +67,15 @@ impl Counts {
     pub fn new(board: &Board<'_>, pod: &Pod) -> Counts {
         let gather = |spread| {
             let mut constraint = Constraint::new(pod, spread);
-            let mut pods_by_slot = vec![0; board.slots().len()];
+            let mut pods_by_slot = vec![0_u32; board.slots().len()];
             for peers in board.peers.iter().filter(|peers| constraint.counts(pod, &peers.sample)) {
-                peers.slots.iter().for_each(|(&slot, pods)| pods_by_slot[slot] += pods);
+                for (&slot, &pods) in &peers.slots {
+                    pods_by_slot[slot] += pods;
+                }
             }
-            board
-                .slots()
-                .iter()
-                .zip(pods_by_slot)
-                .for_each(|(slot, pods)| constraint.add(pod, &slot.node, pods));
+            for (slot, pods) in board.slots().iter().zip(pods_by_slot) {
+                constraint.add(pod, &slot.node, pods);
+            }
             constraint.settle();
             constraint
         };
@@ -99,14 +99,10 @@ impl Counts {
     pub fn check(&self, node: &Node) -> Result<(), Misfit> {
         for constraint in &self.0 {
             let key = &constraint.spread.topology_key;
-            let here = node
-                .labels
-                .get(key)
-                .map(|domain| constraint.pods_by_domain.get(domain).copied().unwrap_or(0));
-            if here.is_none_or(|here| {
-                (here + u32::from(constraint.counts_itself)).saturating_sub(constraint.fewest)
-                    > constraint.spread.max_skew
-            }) {
+            let Some(domain) = node.labels.get(key) else { return Err(Misfit::Spread(key.clone())) };
+            let here = constraint.pods_by_domain.get(domain).copied().unwrap_or(0);
+            let skew = (here + u32::from(constraint.counts_itself)).saturating_sub(constraint.fewest);
+            if skew > constraint.spread.max_skew {
                 return Err(Misfit::Spread(key.clone()));
             }
         }

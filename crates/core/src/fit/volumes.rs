@@ -89,7 +89,10 @@ impl Wanted {
                 return Err(Misfit::VolumeTopology(reach.claim.clone()));
             }
         }
-        for (driver, &limit) in slot.attach_limits.iter().filter(|_| !self.ids.is_empty()) {
+        if self.ids.is_empty() {
+            return Ok(());
+        }
+        for (driver, &limit) in slot.attach_limits.iter() {
             let new = self.ids.iter().filter(|id| id.0 == *driver && !slot.attached.contains_key(id)).count();
             if new > 0 && new + slot.attached.keys().filter(|id| id.0 == *driver).count() > limit as usize {
                 return Err(Misfit::AttachLimit(driver.clone()));

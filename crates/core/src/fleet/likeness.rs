@@ -85,7 +85,9 @@ pub(crate) fn difference<'a>(
     for (one, other) in [(ours, theirs), (theirs, ours)] {
         let (own, others) = (&one.shape.slot, &other.shape.slot);
         let extra_taint = own.node.taints.iter().find(|taint| !others.node.taints.contains(taint));
-        if let Some(taint) = extra_taint.filter(|_| one.is_missed_in(&other)) {
+        if let Some(taint) = extra_taint
+            && one.is_missed_in(&other)
+        {
             return Some(Difference::Taint(taint));
         }
         // An estimate of what is free is too rough to set against a real node.

@@ -56,10 +56,9 @@ impl Observation<'_> {
             ]);
             let fingerprint = digest([&launch.fingerprint, &template.to_string()], 16);
             if memory.fingerprint != fingerprint {
-                memory
-                    .instances
-                    .values_mut()
-                    .for_each(|sighting| sighting.outdated = !memory.fingerprint.is_empty());
+                for sighting in memory.instances.values_mut() {
+                    sighting.outdated = !is_first_look;
+                }
                 memory.outdate(fingerprint, self.now);
             }
             edition::note_change(memory, launch, self.now);
@@ -110,10 +109,12 @@ impl Observation<'_> {
             let mut sighting = known.remove(&instance.id).unwrap_or_else(|| {
                 let is_ours = memory.owed > 0;
                 memory.owed = memory.owed.saturating_sub(instance.weight);
-                let request = memory.requests.first_mut().filter(|_| is_ours).map(|(units, request)| {
+                let asked_at = if is_ours { memory.grew_at } else { None };
+                let mut request = None;
+                if is_ours && let Some((units, oldest)) = memory.requests.first_mut() {
                     *units = units.saturating_sub(instance.weight);
-                    request.clone()
-                });
+                    request = Some(oldest.clone());
+                }
                 memory.requests.retain(|(units, _)| *units > 0);
                 memory.zone_misses.remove(&instance.zone);
                 if let Some(planned) = memory.planned_zones.iter().position(|zone| *zone == instance.zone) {
@@ -122,9 +123,9 @@ impl Observation<'_> {
                 Sighting {
                     starting_since: Some(self.now),
                     awaited: is_ours || !is_first_look,
-                    asked_at: memory.grew_at.filter(|_| is_ours),
+                    asked_at,
                     is_settling: is_ours || !is_first_look,
-                    on_trial_since: memory.grew_at.filter(|_| is_ours),
+                    on_trial_since: asked_at,
                     arrived_at: is_ours.then_some(self.now),
                     request,
                     outdated: instance.outdated,
@@ -163,10 +164,9 @@ impl Observation<'_> {
             nodes.filter(move |(_, node)| Proof::of(node, self.canary) == proof)
         };
         for (id, node) in with(Proof::Failed) {
-            let is_new = memory
-                .instances
-                .get_mut(id)
-                .is_some_and(|sighting| !std::mem::replace(&mut sighting.failed_proof, true));
+            let Some(sighting) = memory.instances.get_mut(id) else { continue };
+            let is_new = !sighting.failed_proof;
+            sighting.failed_proof = true;
             if is_new
                 && !with(Proof::Healthy).any(|(_, healthy)| after(healthy.created, BATCH) >= node.created)
             {
@@ -193,7 +193,10 @@ impl Observation<'_> {
         if missing == 0 {
             (memory.short_since, memory.failing, memory.retry) = (None, false, None);
             let missed: std::collections::BTreeSet<_> = memory.planned_zones.drain(..).collect();
-            for zone in missed.into_iter().filter(|_| self.group.zones.len() > 1) {
+            if self.group.zones.len() < 2 {
+                return;
+            }
+            for zone in missed {
                 let misses = memory.zone_misses.get(&zone).map_or(0, |(misses, _)| *misses);
                 memory.zone_misses.insert(zone, (misses + 1, self.now));
                 wake.at(after(self.now, self.settings.max_backoff));

@@ -38,11 +38,15 @@ impl Observation<'_> {
                 never_started = Some((&instance.id, sighting.failed_start.clone()));
             }
             let node = self.node_of(instance).filter(|node| node.ready && !is_departing(node));
-            if let Some(node) = node.filter(|_| sighting.failed_start.is_some()) {
+            if let Some(node) = node
+                && sighting.failed_start.is_some()
+            {
                 let has_recovered = self.has_started(node, memory, wake) || self.is_in_use(node);
                 sighting.failed_start = (!has_recovered).then(|| self.lack(node, memory));
             }
-            if let Some(node) = node.filter(|_| sighting.starting_since.is_none()) {
+            if let Some(node) = node
+                && sighting.starting_since.is_none()
+            {
                 let settles_at = after(node.ready_changed, SETTLING);
                 let has_just_settled = sighting.is_settling && wake.reached(settles_at, self.now);
                 sighting.is_settling &= !has_just_settled;
@@ -54,7 +58,11 @@ impl Observation<'_> {
                     has_just_settled,
                     is_dud: sighting.is_dud,
                 };
-                if sighting.outdated { &mut teachers.outdated } else { &mut teachers.current }.push(teacher);
+                if sighting.outdated {
+                    teachers.outdated.push(teacher);
+                } else {
+                    teachers.current.push(teacher);
+                }
             }
             memory.instances.insert(instance.id.clone(), sighting);
         }
@@ -128,7 +136,9 @@ impl Observation<'_> {
             memory.learned.take_if(|learned| learned.fell_short);
         }
         if memory.learned.is_none() {
-            current.iter_mut().for_each(|teacher| teacher.has_just_started = true);
+            for teacher in &mut current {
+                teacher.has_just_started = true;
+            }
         } else if !has_whole && !current.iter().any(|teacher| teacher.has_just_started) {
             // A device plugin that stops takes its resource off a node that had it.
             return;
@@ -179,7 +189,9 @@ impl Observation<'_> {
             format!("it has the start-up taint {taint}")
         } else if let Some((name, _)) = resource {
             format!("it does not offer {name}")
-        } else if let Some(key) = label.filter(|_| self.has_resources(node, memory)) {
+        } else if let Some(key) = label
+            && self.has_resources(node, memory)
+        {
             format!("it lacks the label {key}")
         } else {
             "it does not offer its accelerators".to_owned()

@@ -177,7 +177,10 @@ impl Survey<'_> {
                 }
             }
         }
-        let first = group.memory.undone.first().filter(|_| group.memory.undone.len() >= MAX_UNDONE)?;
+        if group.memory.undone.len() < MAX_UNDONE {
+            return None;
+        }
+        let first = group.memory.undone.first()?;
         wake.at(after(*first, rollout::RIVALRY));
         Some(format!("{} of our size changes were undone within half an hour", group.memory.undone.len()))
     }
@@ -188,13 +191,25 @@ impl Survey<'_> {
         let fleet_obstacle = if group.is_fleet() { assorting::obstacle(group) } else { None };
         // A fleet does not depend on the launches that AWS makes itself.
         let is_undelivered = group.memory.failing && !group.is_fleet();
-        (group.hands_off.clone().map(NoGrowth::HandsOff))
-            .or(group.cloud.launch.clone().err().or(fleet_obstacle).map(NoGrowth::NoShape))
-            .or(group.cloud.is_suspended("Launch").then_some(NoGrowth::Suspended))
-            .or(is_foreign.then_some(NoGrowth::Foreign))
-            .or(group.suspects_probe().then_some(NoGrowth::ProbeSuspect))
-            .or(backoff.map(NoGrowth::Backoff))
-            .or(is_undelivered.then_some(NoGrowth::Undelivered))
+        if let Some(why) = &group.hands_off {
+            Some(NoGrowth::HandsOff(why.clone()))
+        } else if let Err(why) = &group.cloud.launch {
+            Some(NoGrowth::NoShape(why.clone()))
+        } else if let Some(why) = fleet_obstacle {
+            Some(NoGrowth::NoShape(why))
+        } else if group.cloud.is_suspended("Launch") {
+            Some(NoGrowth::Suspended)
+        } else if is_foreign {
+            Some(NoGrowth::Foreign)
+        } else if group.suspects_probe() {
+            Some(NoGrowth::ProbeSuspect)
+        } else if let Some(backoff) = backoff {
+            Some(NoGrowth::Backoff(backoff))
+        } else if is_undelivered {
+            Some(NoGrowth::Undelivered)
+        } else {
+            None
+        }
     }
 }
 

@@ -34,8 +34,9 @@ impl Tags {
         for (key, value) in tags {
             if let Some(rest) = key.strip_prefix(PREFIX) {
                 let (kind, name) = rest.split_once('/').unwrap_or((rest, ""));
-                let problem = read.take(kind, name, value).err();
-                read.problems.extend(problem.map(|why| format!("the tag {} is ignored: {why}", quote(key))));
+                if let Err(why) = read.take(kind, name, value) {
+                    read.problems.push(format!("the tag {} is ignored: {why}", quote(key)));
+                }
             } else if let Some((_, label)) = key.split_once("eks:").filter(|(_, label)| !label.is_empty()) {
                 read.template.labels.insert(label.to_owned(), value.clone());
             }
@@ -54,8 +55,12 @@ impl Tags {
             names::label_key(name)?;
         }
         match (kind, name) {
-            ("label", _) => drop(self.template.labels.insert(name.to_owned(), value.to_owned())),
-            ("resources", _) => drop(self.template.resources.insert(name.to_owned(), value.parse()?)),
+            ("label", _) => {
+                self.template.labels.insert(name.to_owned(), value.to_owned());
+            }
+            ("resources", _) => {
+                self.template.resources.insert(name.to_owned(), value.parse()?);
+            }
             ("taint", _) => {
                 let (value, effect) = value.rsplit_once(':').ok_or("write it as value:Effect")?;
                 self.template.taints.push(Taint::new(name, value, effect.parse()?));

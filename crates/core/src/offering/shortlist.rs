@@ -117,9 +117,10 @@ impl Group {
 
     /// An on-demand launch has none: if it fails, the next plan finds the next best.
     fn alternatives(&self, planned: &Offering, pods: &[Arc<Pod>], now: Timestamp) -> Vec<&Offering> {
-        let Some(assortment) = self.assortment().filter(|_| planned.market == Market::Spot) else {
+        if planned.market != Market::Spot {
             return Vec::new();
-        };
+        }
+        let Some(assortment) = self.assortment() else { return Vec::new() };
         let distinctions = Distinctions::of(pods.iter(), assortment);
         let mut found = Vec::new();
         for other in assortment.offerings() {

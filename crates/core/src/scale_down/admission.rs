@@ -67,8 +67,9 @@ impl Planner<'_> {
         if let Some(stay) = wait.or_else(|| self.after_failure(group)) {
             return Admission::Wait(stay);
         }
-        if budgeted(&reason)
-            .is_some_and(|cause| !member.sighting.is_released && !self.has_budget(candidate, cause))
+        if let Some(cause) = budgeted(&reason)
+            && !member.sighting.is_released
+            && !self.has_budget(candidate, cause)
         {
             return Admission::Wait(Stay::Queued);
         }

@@ -122,8 +122,9 @@ fn consider(planner: &mut Planner<'_>, candidate: &Candidate<'_>, is_awaited: bo
     let since = member.sighting.unneeded_since.unwrap_or(planner.now);
     // It would only be bought again, and AWS may have no other.
     let patience = waits.unneeded_time.saturating_mul(2).max(SHORTEST_WAIT_FOR_A_MOVE);
-    let for_a_move = if is_awaited { planner.waiting(Some(since), patience) } else { None };
-    let wait = (for_a_move.map(|_| Stay::Destination))
+    let is_kept_for_a_move = is_awaited && planner.waiting(Some(since), patience).is_some();
+    let for_a_move = if is_kept_for_a_move { Some(Stay::Destination) } else { None };
+    let wait = for_a_move
         .or_else(|| planner.waiting(Some(since), waits.unneeded_time).map(Stay::Unneeded))
         .or_else(|| planner.cool_down(memory.grew_at, waits.delay_after_add, "its group grew"))
         .or_else(|| planner.cool_down(memory.shrank_at, waits.delay_after_delete, "its group lost a node"));

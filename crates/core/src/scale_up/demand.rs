@@ -131,15 +131,19 @@ impl Demand {
         let assessment = (is_gated || is_permit).then(|| judge.assess(pod));
         let verdict = assessment.as_ref().map_or(&Verdict::Free, |assessment| &assessment.verdict);
         let hold_ends = after(pod.created, settings.prewarm.max_hold);
-        let reserved =
-            pod.annotation(RESERVED_NODE).filter(|_| is_permit && !pod.unschedulable).map(Name::from);
-        let nominated = reserved.clone().or(pod.nominated_node.clone().filter(|_| !pod.is_nominated_by_us));
+        let may_be_reserved = is_permit && !pod.unschedulable;
+        let reserved = if may_be_reserved { pod.annotation(RESERVED_NODE).map(Name::from) } else { None };
+        let schedulers_choice = if pod.is_nominated_by_us { None } else { pod.nominated_node.clone() };
+        let nominated = reserved.clone().or(schedulers_choice);
         if let Some(node) = nominated.filter(|node| cluster.nodes.contains_key(node)) {
-            let held_on = reserved.filter(|_| matches!(verdict, Verdict::Held(_)));
-            if held_on.is_some() && self.wake.reached(hold_ends, now) {
-                return Some(Exemption::HeldTooLong);
+            if let Some(held_on) = reserved
+                && matches!(verdict, Verdict::Held(_))
+            {
+                if self.wake.reached(hold_ends, now) {
+                    return Some(Exemption::HeldTooLong);
+                }
+                self.reserved_for_held.push(held_on);
             }
-            self.reserved_for_held.extend(held_on);
             self.nominated.push((pod.clone(), node));
             return None;
         }

@@ -51,16 +51,19 @@ impl Load {
     pub fn add(&mut self, slot: &Slot) {
         self.nodes += 1;
         self.capacity.add(&Load::space(slot));
-        slot.pods
-            .iter()
-            .filter(|pod| pod.is_workload() && pod.needs.priority >= self.priority_cutoff)
-            .for_each(|pod| self.requests.add(&pod.needs.requests));
+        for pod in &slot.pods {
+            if pod.is_workload() && pod.needs.priority >= self.priority_cutoff {
+                self.requests.add(&pod.needs.requests);
+            }
+        }
     }
 
     /// What a node has for workloads.
     pub fn space(slot: &Slot) -> Resources {
         let mut space = slot.free.clone();
-        slot.pods.iter().filter(|pod| pod.is_workload()).for_each(|pod| space.add(&pod.needs.requests));
+        for pod in slot.pods.iter().filter(|pod| pod.is_workload()) {
+            space.add(&pod.needs.requests);
+        }
         space
     }
 
@@ -155,9 +158,9 @@ impl Planner<'_> {
             fitting.sort_by_key(|(_, group)| (group.no_growth.is_some(), group.spec.headroom.is_some()));
             let with_room = fitting.iter().find(|(index, _)| overflow.is_full.get(*index) == Some(&false));
             for pod in &class.pods {
-                if let Some((index, _)) =
-                    with_room.filter(|_| overflow.pods.contains(&pod.uid)).or(fitting.first())
-                {
+                let has_overflowed = with_room.is_some() && overflow.pods.contains(&pod.uid);
+                let taker = if has_overflowed { with_room } else { fitting.first() };
+                if let Some((index, _)) = taker {
                     waiting[*index].add(&pod.needs.requests);
                 }
             }
@@ -178,8 +181,8 @@ impl Planner<'_> {
                 };
                 nodes.max(group.spec.min_size.saturating_sub(load.nodes))
             };
-            while let Some(&(slot, _)) =
-                self.leaving.iter().find(|(_, of)| *of == index).filter(|_| lacking(&load) > 0)
+            while let Some(&(slot, _)) = self.leaving.iter().find(|(_, of)| *of == index)
+                && lacking(&load) > 0
             {
                 self.untaint(slot);
                 self.keep(slot);

@@ -159,7 +159,10 @@ pub fn plan(cluster: &Cluster, fleet: &Fleet, demand: &Demand, shadow: bool, now
         planner
     };
     let first = place_pending(&Default::default());
-    let mut planner = first.overflow().map_or(first, |overflow| place_pending(&overflow));
+    let mut planner = match first.overflow() {
+        Some(overflow) => place_pending(&overflow),
+        None => first,
+    };
     planner.add_spares();
     planner.note_parties();
     planner.prewarm(demand);

@@ -83,7 +83,9 @@ impl<'a> Planner<'a> {
             allowance: None,
             plan: Plan::default(),
         };
-        fleet.groups.iter().enumerate().for_each(|(index, group)| planner.expect(index, group));
+        for (index, group) in fleet.groups.iter().enumerate() {
+            planner.expect(index, group);
+        }
         let created = |slot: usize| planner.board.slots()[slot].node.created;
         let mut leaving = std::mem::take(&mut planner.leaving);
         leaving.sort_by_key(|(slot, _)| std::cmp::Reverse(created(*slot)));
@@ -97,10 +99,11 @@ impl<'a> Planner<'a> {
         for member in &group.members {
             *self.sizes[index].entry(&member.instance.zone).or_default() += 1;
             let slot = member.node.as_ref().and_then(|node| self.board.find(&node.name));
-            self.blanks.extend(
-                slot.filter(|_| matches!(member.stage, Stage::Starting | Stage::Ready))
-                    .map(|slot| (slot, index)),
-            );
+            if let Some(slot) = slot
+                && matches!(member.stage, Stage::Starting | Stage::Ready)
+            {
+                self.blanks.push((slot, index));
+            }
             let has_failed = member.node.as_ref().is_some_and(|node| group.proof(node) == Proof::Failed);
             let is_doomed = group.memory.doomed.contains_key(&member.instance.id);
             let may_stay = |node: &Arc<Node>| !is_doomed && yields_to_demand(node);
@@ -109,7 +112,9 @@ impl<'a> Planner<'a> {
             let shape = if is_new { group.shape_of(member) } else { None };
             let (zone, offering) = (&member.instance.zone, group.offering_of(member));
             let newcomer = Newcomer { group: index, zone, offering, member: Some(member) };
-            self.newcomers.extend(slot.filter(|_| is_new).map(|slot| (slot, newcomer)));
+            if is_new && let Some(slot) = slot {
+                self.newcomers.insert(slot, newcomer);
+            }
             match (member.stage, slot, shape) {
                 (Stage::Starting, None, Some(shape)) => {
                     let slot = self.board.add(shape.slot.named(&member.instance.id));
@@ -193,7 +198,9 @@ impl<'a> Planner<'a> {
 
     pub fn seat(&mut self, nominated: &[(Arc<Pod>, Name)]) {
         for (pod, node) in nominated {
-            self.board.find(node).into_iter().for_each(|slot| self.board.place(pod, slot));
+            if let Some(slot) = self.board.find(node) {
+                self.board.place(pod, slot);
+            }
             self.plan.wanted.insert(node.clone());
         }
     }
@@ -337,33 +344,31 @@ impl<'a> Planner<'a> {
         self.quota.nodes = self.quota.nodes.min(self.allowance.unwrap_or(u32::MAX));
 
         // When not all can be had, the higher priority is served first.
-        let is_scarce = self
-            .quota
-            .by_group
-            .iter()
-            .map(|&room| room as usize)
-            .sum::<usize>()
-            .min(self.quota.nodes as usize)
-            < pods;
+        let room_in_groups: usize = self.quota.by_group.iter().map(|&room| room as usize).sum();
+        let is_scarce = room_in_groups.min(self.quota.nodes as usize) < pods;
         let first_new = self.board.slots().len();
         for tier in
             classes.chunk_by_mut(|a, b| !is_scarce || a.sample.needs.priority == b.sample.needs.priority)
         {
-            tier.iter_mut()
-                .filter(|class| !class.is_local())
-                .for_each(|class| self.buy_one_by_one(class, first_new, cause));
+            for class in tier.iter_mut().filter(|class| !class.is_local()) {
+                self.buy_one_by_one(class, first_new, cause);
+            }
             for class in tier.iter_mut().filter(|class| class.is_local()) {
                 self.fill(class, &mut Probe::new(&self.board, &class.sample), first_new);
             }
             self.buy_packed(tier, cause);
-            tier.iter_mut().for_each(|class| self.buy_one_by_one(class, first_new, cause));
+            for class in tier {
+                self.buy_one_by_one(class, first_new, cause);
+            }
         }
         self.right_size(first_new);
         self.return_unused(first_new);
         for class in classes.into_iter().filter(|class| !class.pods.is_empty()) {
             self.leave_unplaced(class);
         }
-        set_aside.into_iter().for_each(|(index, room)| self.quota.by_group[index] = room);
+        for (index, room) in set_aside {
+            self.quota.by_group[index] = room;
+        }
     }
 
     /// A node that was bought for pods and took none would be bought again by every plan.
@@ -374,11 +379,9 @@ impl<'a> Planner<'a> {
             self.returned.insert(slot);
             let zone = self.board.slots()[slot].node.label(ZONE_LABEL);
             let zones = &mut self.plan.growth.entry(self.fleet.groups[group].name.clone()).or_default().zones;
-            zones
-                .iter()
-                .rposition(|planned| Some(planned.as_str()) == zone)
-                .into_iter()
-                .for_each(|at| _ = zones.remove(at));
+            if let Some(at) = zones.iter().rposition(|planned| Some(planned.as_str()) == zone) {
+                zones.remove(at);
+            }
         }
         self.plan.growth.retain(|_, growth| !growth.zones.is_empty());
     }
@@ -396,7 +399,7 @@ impl<'a> Planner<'a> {
             let claims_a_node = !self.bought.contains_key(&slot)
                 && self.allowance.is_some()
                 && !self.board.slots()[slot].has_workloads();
-            if let Some(allowance) = self.allowance.as_mut().filter(|_| claims_a_node) {
+            if claims_a_node && let Some(allowance) = &mut self.allowance {
                 let Some(left) = allowance.checked_sub(1) else { break };
                 *allowance = left;
             }

@@ -114,7 +114,9 @@ impl<'a> Planner<'a> {
         };
         for bin in packed {
             for slot in (0..bin.copies).map_while(|_| house(self, &bin, &items, &dimensions)) {
-                bin.items.iter().for_each(|&(item, count)| shares[item].push((slot, count)));
+                for &(item, count) in &bin.items {
+                    shares[item].push((slot, count));
+                }
             }
         }
         for (at, shares) in chosen.into_iter().zip(shares) {
@@ -218,7 +220,9 @@ impl<'a> Planner<'a> {
                 return;
             }
             let mut item = self.item(class, &probe, Bins::New, &dimensions);
-            item.clashes.extend(class.shuns(class, self.board.cluster).then_some(0));
+            if class.shuns(class, self.board.cluster) {
+                item.clashes.push(0);
+            }
             let items = [item];
             let one_node = Quota { nodes: self.quota.nodes.min(1), ..self.quota.clone() };
             let bins = pack(&items, &kinds, &one_node, &self.fleet.settings.scale_up.expanders);

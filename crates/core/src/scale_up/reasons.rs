@@ -13,10 +13,13 @@ use crate::text::count;
 
 impl Planner<'_> {
     pub fn note_alternatives(&mut self) {
+        if self.fleet.groups.len() < 2 {
+            return;
+        }
         let cluster = self.board.cluster;
         let fresh = std::cell::LazyCell::new(|| crate::fit::Board::new(cluster));
         let mut growths = std::mem::take(&mut self.plan.growth);
-        for (name, growth) in growths.iter_mut().filter(|_| self.fleet.groups.len() > 1) {
+        for (name, growth) in &mut growths {
             let Some(pod) = growth.pods.first() else { continue };
             // On the plan's own board the pod would meet itself, which matters only to one that minds others.
             let needs = &pod.needs;
@@ -98,8 +101,8 @@ impl Planner<'_> {
                 Err(misfit) => misfits.push((Distance::of(&misfit, &class.sample, shape), misfit)),
             }
         }
-        if let Some((distance, misfit)) =
-            misfits.iter().min_by_key(|(distance, _)| *distance).filter(|_| fitting.is_empty())
+        if fitting.is_empty()
+            && let Some((distance, misfit)) = misfits.iter().min_by_key(|(distance, _)| *distance)
         {
             return Obstacle { distance: *distance, text: describe_misfit(group, misfit) };
         }
@@ -149,7 +152,10 @@ impl Planner<'_> {
 /// What keeps two groups from being balanced, if that is asked for.
 fn imbalance(fleet: &Fleet, chosen: &str, other: &Group) -> Option<String> {
     let settings = &fleet.settings.scale_up;
-    let chosen = fleet.groups.iter().find(|group| settings.balance_similar_groups && group.name == chosen)?;
+    if !settings.balance_similar_groups {
+        return None;
+    }
+    let chosen = fleet.groups.iter().find(|group| group.name == chosen)?;
     if chosen.is_fleet() || other.is_fleet() {
         return None;
     }

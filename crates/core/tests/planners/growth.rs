@@ -44,9 +44,9 @@ fn without_spare_nodes_a_burst_costs_within_two_percent_of_the_linear_programmin
     let mut world = three_families();
     world.put(Kind::Autoscaler, "default", "scaleUp: {nominate: false}");
 
-    BURST
-        .into_iter()
-        .for_each(|(count, cpu, memory)| world.pods(&format!("app{cpu}"), count, needs(cpu, memory), None));
+    for (count, cpu, memory) in BURST {
+        world.pods(&format!("app{cpu}"), count, needs(cpu, memory), None);
+    }
     let plan = world.request();
     let cost = cost(&world);
     println!("the plan costs {cost:.2} an hour");
@@ -58,9 +58,9 @@ fn without_spare_nodes_a_burst_costs_within_two_percent_of_the_linear_programmin
 #[test]
 fn apps_that_shun_themselves_share_their_nodes() {
     let mut world = three_families();
-    (0..10).map(|n| format!("app{n}")).for_each(|app| {
-        world.pods(&app, 200, Needs { anti_affinity: one_per_node(&app), ..needs(1000, 1024) }, None)
-    });
+    for app in (0..10).map(|n| format!("app{n}")) {
+        world.pods(&app, 200, Needs { anti_affinity: one_per_node(&app), ..needs(1000, 1024) }, None);
+    }
     assert_eq!(world.growth(), "compute:200");
 }
 
@@ -119,11 +119,9 @@ fn a_nominated_pod_keeps_its_room_and_buys_nothing() {
     world.group("main", 2, 8, "");
     let node = world.launch("main", "a");
     world.pods("preemptor", 1, needs(2000, 1), None);
-    world
-        .cluster
-        .pods
-        .values_mut()
-        .for_each(|pod| Arc::make_mut(pod).nominated_node = Some(node.as_str().into()));
+    for pod in world.cluster.pods.values_mut() {
+        Arc::make_mut(pod).nominated_node = Some(node.as_str().into());
+    }
     assert_eq!(world.growth(), "");
     world.pods("web", 1, needs(2000, 1), None);
     assert_eq!(world.growth(), "main:1");
@@ -173,7 +171,9 @@ fn a_node_with_no_attachments_left_is_full() {
         .claims
         .insert("default/data".into(), Arc::new(Claim { class: Some("ebs".into()), ..Default::default() }));
     world.pods("db", 1, needs(1, 1), None);
-    world.cluster.pods.values_mut().for_each(|pod| Arc::make_mut(pod).claims = vec!["default/data".into()]);
+    for pod in world.cluster.pods.values_mut() {
+        Arc::make_mut(pod).claims = vec!["default/data".into()];
+    }
     assert_eq!(world.growth(), "");
     world.pods("old", 1, Needs { inline_volumes: vec!["vol-1".into()], ..needs(1, 1) }, Some(&node));
     assert_eq!(world.growth(), "main:1");
@@ -212,7 +212,9 @@ fn capacity_is_counted_in_units_and_an_unknown_state_skips_only_its_instance() {
     let mut world = World::default();
     world.group("main", 2, 8, "");
     let nodes = [(); 3].map(|()| world.launch("main", "a"));
-    nodes.iter().for_each(|node| world.pods("full", 1, needs(2000, 1), Some(node)));
+    for node in &nodes {
+        world.pods("full", 1, needs(2000, 1), Some(node));
+    }
     let group = world.cloud("main");
     (group.instances[0].weight, group.instances[1].state, group.desired) =
         (2, Lifecycle::Other("SomethingNew".into()), 4);
@@ -296,9 +298,9 @@ fn pods_that_come_in_waves_buy_little_more_than_if_they_came_at_once() {
     let (mut at_once, mut in_waves) = (three_families(), three_families());
     for _ in 0..10 {
         for (count, cpu, memory) in BURST {
-            [&mut at_once, &mut in_waves]
-                .into_iter()
-                .for_each(|world| world.pods(&format!("app{cpu}"), count / 10, needs(cpu, memory), None));
+            for world in [&mut at_once, &mut in_waves] {
+                world.pods(&format!("app{cpu}"), count / 10, needs(cpu, memory), None);
+            }
         }
         assert!((0..5).any(|_| in_waves.request().growth.is_empty()));
     }
@@ -326,7 +328,9 @@ fn a_large_mixed_plan_goes_in_waves_and_a_uniform_one_at_once() {
     let now = world.now;
     (world.cloud("main").desired, world.memory.get_mut("main").unwrap().grew_at) = (94, Some(now));
     assert_eq!((world.growth().as_str(), asked(&mut world)), ("main:31", 0), "the wave is on its way");
-    (0..94).for_each(|_| _ = world.launch("main", "a"));
+    for _ in 0..94 {
+        world.launch("main", "a");
+    }
     assert_eq!(asked(&mut world), 0, "the scheduler has yet to fill it");
 
     world.group("dear", 8, 16, "pricePerHour: 9");

@@ -28,7 +28,9 @@ fn held_pods_prewarm_under_either_policy_within_a_budget_and_for_a_time() {
         assert_eq!(world.growth(), "");
         hold(&mut world, "web", 5, &[GATE]);
         assert_eq!(world.request().growth["main"].zones.len(), 3);
-        (0..3).for_each(|_| _ = world.launch("main", "a"));
+        for _ in 0..3 {
+            world.launch("main", "a");
+        }
         let (up, down) = world.plan();
         assert_eq!(
             (up.growth.len(), up.wanted.len(), down.unneeded.len() + down.retirements.len()),

@@ -42,14 +42,19 @@ fn settle(world: &mut World, seed: u64) -> usize {
     for _ in 0..200 {
         world.schedule();
         let growth = world.request().growth;
-        growth
-            .iter()
-            .flat_map(|(name, growth)| growth.zones.iter().map(move |zone| (name, zone)))
-            .for_each(|(name, zone)| _ = world.launch(name, zone));
-        regrown += growth.values().filter(|_| has_removed).map(|growth| growth.zones.len()).sum::<usize>();
+        for (name, growth) in &growth {
+            for zone in &growth.zones {
+                world.launch(name, zone);
+            }
+        }
+        if has_removed {
+            regrown += growth.values().map(|growth| growth.zones.len()).sum::<usize>();
+        }
         world.schedule();
         let removals = world.plan().1.removals;
-        removals.iter().for_each(|removal| world.terminate(&removal.node.name));
+        for removal in &removals {
+            world.terminate(&removal.node.name);
+        }
         has_removed |= !removals.is_empty();
         quiet_rounds = if growth.is_empty() && removals.is_empty() { quiet_rounds + 1 } else { 0 };
         if quiet_rounds == 12 {
@@ -91,7 +96,11 @@ fn grow_and_shrink_reach_a_fixed_point_and_do_not_oscillate() {
 
         let mut uids: Vec<_> = world.cluster.pods.keys().cloned().collect();
         uids.sort();
-        uids.iter().filter(|_| random.random_bool(0.6)).for_each(|uid| _ = world.cluster.pods.remove(uid));
+        for uid in &uids {
+            if random.random_bool(0.6) {
+                world.cluster.pods.remove(uid);
+            }
+        }
         regrown += settle(&mut world, seed);
         audit(&world, seed);
 

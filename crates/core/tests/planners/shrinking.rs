@@ -44,7 +44,9 @@ fn a_node_goes_only_after_its_unneeded_time_and_its_groups_own_cool_down() {
 fn removals_share_the_free_room_and_the_budgets() {
     let (mut world, nodes) = group_of::<4>("");
     world.pods("big", 1, needs(2100, 1), Some(&nodes[0]));
-    nodes[1..].iter().for_each(|node| world.pods("web", 1, needs(1900, 1), Some(node)));
+    for node in &nodes[1..] {
+        world.pods("web", 1, needs(1900, 1), Some(node));
+    }
     assert_eq!(removed(&mut world).len(), 2);
     let budget = Budget {
         namespace: "default".into(),
@@ -81,9 +83,9 @@ fn a_drained_node_still_counts_in_a_spread_unless_its_taint_is_honoured() {
             node_taints_policy,
             ..Default::default()
         };
-        nodes.iter().for_each(|node| {
-            world.pods("web", 1, Needs { spread: vec![spread.clone()], ..needs(100, 1) }, Some(node))
-        });
+        for node in &nodes {
+            world.pods("web", 1, Needs { spread: vec![spread.clone()], ..needs(100, 1) }, Some(node));
+        }
         assert_eq!(removed(&mut world).len(), expected);
     }
 }
@@ -108,7 +110,9 @@ fn a_reservation_or_an_annotation_keeps_a_node() {
 fn unready_nodes_go_unless_too_much_of_the_cluster_is_unready() {
     let (mut world, nodes) = group_of::<6>("minSize: 6");
     world.plan();
-    nodes[..3].iter().for_each(|node| world.node(node).ready = false);
+    for node in &nodes[..3] {
+        world.node(node).ready = false;
+    }
     assert_eq!(removed(&mut world), nodes[..3]);
     assert!(world.plan().1.removals.iter().all(|removal| !removal.record.decrement));
     world.node(&nodes[3]).ready = false;
@@ -118,7 +122,9 @@ fn unready_nodes_go_unless_too_much_of_the_cluster_is_unready() {
 #[test]
 fn a_surplus_that_aws_made_itself_is_not_drained_as_excess() {
     let (mut world, nodes) = group_of::<3>("maxSize: 2");
-    nodes.iter().for_each(|node| world.pods("web", 1, needs(3000, 1), Some(node)));
+    for node in &nodes {
+        world.pods("web", 1, needs(3000, 1), Some(node));
+    }
     assert_eq!(world.plan().1.removals.len(), 1);
     world.cloud("main").desired = 2;
     assert_eq!(world.plan().1.removals.len(), 0);
@@ -129,7 +135,9 @@ fn headroom_taints_the_oldest_and_stops_before_the_rest_would_be_over_the_thresh
     let (mut world, nodes) = group_of::<5>(
         "headroom: {scaleUpPercent: 60, slowRemovalBelowPercent: 50, fastRemovalBelowPercent: 40, fastRemovalRate: 5, hardDeleteGracePeriod: 1h}",
     );
-    nodes.iter().for_each(|node| world.pods("job", 1, needs(1400, 1), Some(node)));
+    for node in &nodes {
+        world.pods("job", 1, needs(1400, 1), Some(node));
+    }
     let retired: Vec<_> = world.plan().1.retirements.iter().map(|(_, node)| node.name.to_string()).collect();
     assert_eq!(retired, nodes[..2]);
 }
@@ -139,7 +147,9 @@ fn unready_nodes_of_no_group_count_towards_an_outage() {
     let (mut world, nodes) = group_of::<10>("");
     world.plan();
     world.cloud("main").instances.truncate(4);
-    nodes.iter().for_each(|node| world.node(node).ready = false);
+    for node in &nodes {
+        world.node(node).ready = false;
+    }
     assert_eq!(removed(&mut world), [""; 0]);
     assert_eq!(world.plan().1.stays[nodes[0].as_str()], Stay::ClusterUnready);
 }

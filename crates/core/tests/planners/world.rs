@@ -219,10 +219,9 @@ impl World {
         let Plans { up, down, .. } =
             self.judge(|judge| Plans::new(Snapshot::new(judge, &pauses, true), &self.cloud, &mut memory));
         self.memory = memory;
-        self.memory
-            .values_mut()
-            .flat_map(|memory| &mut memory.instances)
-            .for_each(|(id, sighting)| sighting.unneeded_since = down.unneeded.get(id).copied());
+        for (id, sighting) in self.memory.values_mut().flat_map(|memory| &mut memory.instances) {
+            sighting.unneeded_since = down.unneeded.get(id).copied();
+        }
         (up, down)
     }
 

@@ -45,7 +45,9 @@ impl Engine {
         for (name, memory) in self.memory.iter_mut().filter(|(_, memory)| !memory.unattached.is_empty()) {
             let Some(group) = self.cloud.groups().get(name) else { continue };
             for instance in &group.instances {
-                attached.extend(let_go(memory, &instance.id).map(|_| instance.id.clone()));
+                if let_go(memory, &instance.id).is_some() {
+                    attached.push(instance.id.clone());
+                }
             }
         }
         if !attached.is_empty() {
@@ -90,7 +92,9 @@ impl Engine {
             }
         }
         self.effects.extend(self.sweeps.begin(groups, pace, now, wake));
-        if let Some(error) = self.sweeps.error().filter(|_| matches!(pace, Pace::Urgent)) {
+        if matches!(pace, Pace::Urgent)
+            && let Some(error) = self.sweeps.error()
+        {
             alerts.push(Alert::new(
                 Subject::Aws,
                 format!("does not list the instances that are to be attached: {error}"),

@@ -164,7 +164,9 @@ impl Mover {
         let ours = sites(*inputs).filter(|site| site.group.takes_fences() && Record::of(site.node).is_none());
         let ours: HashSet<&Name> = ours.map(|site| &site.node.name).collect();
         orders.fences.retain(|node| ours.contains(node));
-        if let Some(round) = self.round.as_mut().filter(|_| pass.readiness.may_start) {
+        if pass.readiness.may_start
+            && let Some(round) = &mut self.round
+        {
             round.start_if_ready(
                 &orders.fences,
                 &pass.tallies,

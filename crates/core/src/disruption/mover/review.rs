@@ -60,9 +60,7 @@ impl Mover {
         let is_waiting_by_design =
             self.round.is_some() || sources.iter().any(|source| is_under_way(source, left));
         let notes = self.notes.entry(record.id.clone()).or_default();
-        if (notes.left != left && record.stopped.is_none())
-            || (is_waiting_by_design && left > 0 && record.stopped.is_none())
-        {
+        if record.stopped.is_none() && (notes.left != left || (is_waiting_by_design && left > 0)) {
             (notes.left, notes.still_since) = (left, None);
         }
         let limit = pass.inputs.fleet.settings.drain.max_eviction_time;
@@ -145,13 +143,12 @@ fn review_purchases<'a>(
 
 impl Pass<'_, '_> {
     fn heed_objections(&self, current: &Current<'_>) -> Result<(), Stop> {
-        let mut sources = current.sources.iter();
-        match sources
-            .find_map(|source| progress::objection(&current.record, source, self.inputs, &self.allowance))
-        {
-            Some(why) => Err(Stop::new(why, Blame::Nothing)),
-            None => Ok(()),
+        for source in &current.sources {
+            if let Some(why) = progress::objection(&current.record, source, self.inputs, &self.allowance) {
+                return Err(Stop::new(why, Blame::Nothing));
+            }
         }
+        Ok(())
     }
 
     /// A node that it has emptied still goes, unless it is on trial and its pods may need to come back.

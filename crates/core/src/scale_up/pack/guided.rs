@@ -153,7 +153,10 @@ impl Pass<'_> {
 
     /// It has the dearest item that is left, since that has the fewest places.
     fn best_bin(&mut self) -> Option<Bin> {
-        let first = *self.open.first().filter(|_| self.work < WORK_LIMIT)?;
+        if self.work >= WORK_LIMIT {
+            return None;
+        }
+        let first = *self.open.first()?;
         let takers =
             (0..self.kinds.len()).filter(|kind| self.items[first].allowed[*kind] && self.may_buy(*kind));
         let mut promises: Vec<(f64, usize)> = takers.map(|kind| (self.promise(kind), kind)).collect();

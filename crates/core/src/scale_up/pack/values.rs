@@ -47,7 +47,8 @@ pub(super) fn pack(items: &[Item], kinds: &[BinKind], quota: &Quota, expanders: 
         Packer { items, kinds, expanders, values: items.iter().map(first_value).collect(), work: 0 };
     let mut latest = packer.pass(quota.clone());
     let mut best = latest.clone();
-    for _ in 1..if weighs_cost_first(expanders) && items.len() > 1 { MAX_PASSES } else { 1 } {
+    let passes = if weighs_cost_first(expanders) && items.len() > 1 { MAX_PASSES } else { 1 };
+    for _ in 1..passes {
         if packer.work > WORK_LIMIT {
             break;
         }
@@ -73,13 +74,17 @@ impl Packer<'_> {
             let copies =
                 offers[at].items.iter().map(|&(item, count)| left[item] / count).fold(allowed, u32::min);
             if copies > 0 {
-                offers[at].items.iter().for_each(|&(item, count)| left[item] -= count * copies);
+                for &(item, count) in &offers[at].items {
+                    left[item] -= count * copies;
+                }
                 quota.spend(kind.group, kind.footprint, copies);
                 bins.push(Bin { copies, ..offers[at].clone() });
             }
-            match self.best_filling(offers[at].kind, &left).filter(|_| allowed > copies) {
-                Some(next) => offers[at] = next,
-                None => drop(offers.remove(at)),
+            match self.best_filling(offers[at].kind, &left) {
+                Some(next) if allowed > copies => offers[at] = next,
+                Some(_) | None => {
+                    offers.remove(at);
+                }
             }
         }
         bins
@@ -128,7 +133,9 @@ impl Packer<'_> {
         while let Some(item) = next {
             let count = bin.add(item);
             bin.value += self.values[item];
-            free.iter_mut().zip(&self.items[item].size).for_each(|(free, size)| *free -= size);
+            for (free, size) in free.iter_mut().zip(&self.items[item].size) {
+                *free -= size;
+            }
             let (used_up, clashes) = (count == left[item], &self.items[item].clashes);
             let fits = |other: usize| {
                 self.items[other].size.iter().zip(&free).all(|(size, free)| *size == 0 || size <= free)
