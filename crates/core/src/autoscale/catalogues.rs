@@ -17,8 +17,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5 * 60);
 
 #[derive(Default)]
 struct Reading {
-    /// What the one under way is for.
-    key: Option<String>,
+    /// The digest of what the read under way is for.
+    under_way: Option<String>,
     /// The catalogue at hand, if there is one, was read for something else.
     is_awaited: bool,
     failures: u32,
@@ -41,7 +41,7 @@ impl Catalogues {
     pub fn ask(&mut self, fleet: &Fleet, now: Timestamp, wake: &mut Wake) -> Vec<Effect> {
         let is_a_fleet =
             |name: &String| fleet.groups.iter().any(|group| group.cloud.name == *name && group.is_fleet());
-        self.0.retain(|name, reading| reading.key.is_some() || is_a_fleet(name));
+        self.0.retain(|name, reading| reading.under_way.is_some() || is_a_fleet(name));
         let mut effects = Vec::new();
         for group in &fleet.groups {
             let Some((query, key)) = query(group) else { continue };
@@ -49,8 +49,9 @@ impl Catalogues {
                 group.memory.stock.read.as_ref().filter(|(read, _)| *read == key).map(|(_, at)| *at);
             let reading = self.0.entry(query.group.clone()).or_default();
             let is_due = read_at.is_none_or(|at| wake.reached(after(at, LIFE), now));
-            if is_due && reading.key.is_none() && wake.reached(reading.not_before, now) {
-                (reading.key, reading.is_awaited) = (Some(key), read_at.is_none() && reading.failures == 0);
+            if is_due && reading.under_way.is_none() && wake.reached(reading.not_before, now) {
+                reading.under_way = Some(key);
+                reading.is_awaited = read_at.is_none() && reading.failures == 0;
                 effects.push(Effect::Inquire(Inquiry::Catalogue(query)));
             }
         }
@@ -69,7 +70,7 @@ impl Catalogues {
         memory: &mut Memory,
         now: Timestamp,
     ) {
-        let Some(Reading { key: Some(key), failures, .. }) = self.0.remove(group) else { return };
+        let Some(Reading { under_way: Some(key), failures, .. }) = self.0.remove(group) else { return };
         let Some(stock) = memory.get_mut(group).map(|memory| &mut memory.stock) else { return };
         match result {
             Ok(catalogue) => {

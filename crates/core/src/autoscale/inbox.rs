@@ -36,6 +36,13 @@ struct Letter {
     receipt: String,
 }
 
+/// What comes of one read of the queue.
+pub(super) struct Received {
+    /// The receipts of the messages that can be deleted at once.
+    pub deletable: Vec<String>,
+    pub needs_step: bool,
+}
+
 struct Trouble {
     count: usize,
     last: String,
@@ -58,13 +65,13 @@ fn note_trouble(trouble: &mut Option<Trouble>, last: String, now: Timestamp) {
 }
 
 impl Inbox {
-    /// Returns the receipts of the messages that can be deleted at once, and whether a step is needed.
+    /// Keeps the messages that may be about our instances until the next step opens them.
     pub fn receive(
         &mut self,
         result: Result<Vec<Message>, CloudError>,
         cloud: &CloudView,
         now: Timestamp,
-    ) -> (Vec<String>, bool) {
+    ) -> Received {
         let had_error = std::mem::replace(&mut self.error, result.as_ref().err().cloned());
         let (mut done, mut is_news) = (Vec::new(), had_error != self.error);
         for Message { body, receipt } in result.unwrap_or_default() {
@@ -85,7 +92,7 @@ impl Inbox {
                 done.push(receipt);
             }
         }
-        (done, is_news)
+        Received { deletable: done, needs_step: is_news }
     }
 
     /// Puts the notices in the memory. Returns what to record, and the receipts of the messages to delete

@@ -45,8 +45,14 @@ pub(super) struct Refusals {
 /// The nodes that the scheduler sees as the plan does.
 struct InService<'a> {
     names: Arc<BTreeSet<Name>>,
-    /// By node, its group and whether it has taken no workload since we bought it.
-    groups: BTreeMap<&'a Name, (&'a String, bool)>,
+    /// By node.
+    origins: BTreeMap<&'a Name, Origin<'a>>,
+}
+
+struct Origin<'a> {
+    group: &'a String,
+    /// The node has taken no workload since we bought it.
+    is_unused: bool,
 }
 
 impl<'a> InService<'a> {
@@ -54,16 +60,17 @@ impl<'a> InService<'a> {
         let ready =
             cluster.nodes.values().filter(|node| node.ready && !plans.up.reclaim.contains(&node.name));
         let mut names: BTreeSet<Name> = ready.map(|node| node.name.clone()).collect();
-        let mut groups = BTreeMap::new();
+        let mut origins = BTreeMap::new();
         for group in &plans.fleet.groups {
             for (member, node) in group.nodes() {
                 if member.stage != Stage::Ready || member.sighting.is_settling {
                     names.remove(&node.name);
                 }
-                groups.insert(&node.name, (&group.name, member.sighting.on_trial_since.is_some()));
+                let is_unused = member.sighting.on_trial_since.is_some();
+                origins.insert(&node.name, Origin { group: &group.name, is_unused });
             }
         }
-        InService { names: Arc::new(names), groups }
+        InService { names: Arc::new(names), origins }
     }
 }
 
@@ -180,7 +187,7 @@ impl Refusals {
         let mut groups = self.bans.get(&pod.uid).map(|ban| ban.groups.clone()).unwrap_or_default();
         // A node that is as it was bought shows that another would not help.
         for name in in_service.names.iter() {
-            let Some((group, is_unused)) = in_service.groups.get(name) else { continue };
+            let Some(Origin { group, is_unused }) = in_service.origins.get(name) else { continue };
             if *is_unused || (name == node && case.strikes >= MAX_STRIKES) {
                 groups.insert((*group).clone());
             }

@@ -36,8 +36,8 @@ struct Opinion {
 #[derive(Default)]
 pub struct Shadow(BTreeMap<String, Opinion>);
 
-fn comparison(subject: Subject, agrees: bool, text: String) -> Decision {
-    let action = if agrees { Action::Agree } else { Action::Disagree };
+/// `action` is `Agree` or `Disagree`.
+fn comparison(subject: Subject, action: Action, text: String) -> Decision {
     Decision::conclusion(subject, action, text).in_dry_run(true)
 }
 
@@ -58,7 +58,7 @@ impl Shadow {
                 let since = before.growth_since.unwrap_or(now);
                 if wake.reached(after(since, PATIENCE), now) {
                     let text = format!("Slipway would {growth}, and nothing has for over {}", show(PATIENCE));
-                    decisions.push(comparison(Subject::group(&group.name), false, text));
+                    decisions.push(comparison(Subject::group(&group.name), Action::Disagree, text));
                 } else {
                     decisions.push(growth::describe(&plans.fleet, group, growth));
                 }
@@ -79,7 +79,8 @@ fn others_growth(group: &Group, before: &Opinion) -> Option<Decision> {
     let wished = before.nodes_to_add;
     let text =
         format!("something else added {}, and Slipway would have added {wished}", count(added, "node"));
-    Some(comparison(Subject::group(&group.name), added == wished, text))
+    let action = if added == wished { Action::Agree } else { Action::Disagree };
+    Some(comparison(Subject::group(&group.name), action, text))
 }
 
 fn others_removals(group: &Group, before: &Opinion) -> Vec<Decision> {
@@ -94,7 +95,8 @@ fn others_removals(group: &Group, before: &Opinion) -> Vec<Decision> {
                 Stay::Removed(_) | Stay::Unneeded(_) | Stay::CoolingDown(..) | Stay::Retiring(..)
             );
             let text = format!("something else removed it; in Slipway's view {stay}");
-            decisions.push(comparison(Subject::Node(node.clone()), agrees, text));
+            let action = if agrees { Action::Agree } else { Action::Disagree };
+            decisions.push(comparison(Subject::Node(node.clone()), action, text));
         }
     }
     decisions

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use petgraph::unionfind::UnionFind;
 
-use super::neighbourhood::{Market, Neighbourhood, Place};
+use super::neighbourhood::{Neighbourhood, Place, Supply};
 use super::repack::{Packing, Problem, Role, repack};
 use super::scene::{Hindrance, Scene, Site};
 use super::zones::Balance;
@@ -114,7 +114,7 @@ pub(super) fn search(scene: &mut Scene<'_>, allowance: Option<&Allowance>, searc
         let mut next: Vec<_> =
             (0..scene.spare.len()).filter_map(|group| scene.next_offer(&offers, group)).collect();
         next.extend(fleet_offers::for_saving(scene, &sources, search.shadow));
-        let neighbourhood = Neighbourhood::for_saving(scene, &sources, Market { offers: &next, most_nodes });
+        let neighbourhood = Neighbourhood::for_saving(scene, &sources, Supply { offers: &next, most_nodes });
         findings.work += neighbourhood.work * FIT_WORK;
         let Some(packing) =
             best_packing(&neighbourhood.problem, sources.len(), search.effort, &mut findings.work)
@@ -160,6 +160,13 @@ pub(super) fn may_buy(scene: &Scene<'_>, group: &Group, shadow: bool) -> bool {
     group.unlaunched == 0 && !scene.inputs.up.growth.contains_key(&group.name) && (shadow || !group.dry_run)
 }
 
+/// A node that is to be dealt into a neighbourhood.
+struct Wasteful {
+    group: usize,
+    waste: f64,
+    slot: usize,
+}
+
 /// The nodes of a group stay together, since they are the likeliest to take each other's pods.
 fn neighbourhoods(
     scene: &Scene<'_>,
@@ -182,14 +189,14 @@ fn neighbourhoods(
                 let why = "another zone has more nodes, and AWS would balance them; suspend AZRebalance";
                 findings.remarks.insert(site.node.name.clone(), Remark::new("ZoneBalance", why));
             }
-            None => nodes.push((site.index, waste(scene, slot, site), slot)),
+            None => nodes.push(Wasteful { group: site.index, waste: waste(scene, slot, site), slot }),
         }
     }
-    nodes.sort_by(|a, b| a.0.cmp(&b.0).then(b.1.total_cmp(&a.1)).then(a.2.cmp(&b.2)));
+    nodes.sort_by(|a, b| a.group.cmp(&b.group).then(b.waste.total_cmp(&a.waste)).then(a.slot.cmp(&b.slot)));
 
     let mut dealt: Vec<(f64, Vec<usize>)> = Vec::new();
     let mut pods = 0;
-    for (_, waste, slot) in nodes {
+    for Wasteful { waste, slot, .. } in nodes {
         let own = scene.board.slots()[slot].pods.iter().filter(|pod| pod.is_workload()).count();
         match dealt.last_mut() {
             Some((total, slots)) if slots.len() < MAX_NODES && pods + own <= MAX_PODS => {

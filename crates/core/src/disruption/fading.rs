@@ -15,7 +15,7 @@ const STICKINESS: f64 = 0.15;
 /// A node that is fuller than this is never fenced, since it is what the pods should fill.
 const FULLEST: f64 = 0.75;
 
-fn is_a_jobs(pod: &Pod) -> bool {
+fn belongs_to_a_job(pod: &Pod) -> bool {
     pod.owner.as_ref().is_some_and(|owner| &*owner.kind == "Job")
 }
 
@@ -38,7 +38,7 @@ pub(super) fn nodes(scene: &Scene<'_>) -> BTreeSet<Name> {
         let Resources { cpu, memory, .. } = scene.board.slots()[slot].free;
         rooms[site.index].add(&Resources { cpu, memory, ..Resources::default() });
         let pods = scene.movers(slot);
-        let runs_only_jobs = !pods.is_empty() && pods.iter().all(|pod| is_a_jobs(pod));
+        let runs_only_jobs = !pods.is_empty() && pods.iter().all(|pod| belongs_to_a_job(pod));
         if !runs_only_jobs || !may_fade {
             continue;
         }

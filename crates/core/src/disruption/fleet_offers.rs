@@ -99,6 +99,15 @@ fn cheapest_for<'a>(
     Some(*as_cheap.find(|offer| offer.shape.zone == *zone && will_do(offer)).unwrap_or(cheapest))
 }
 
+/// The best offer so far of one size.
+struct Best<'a> {
+    /// By how much it lowers the bound of the pods, for its price.
+    worth: f64,
+    /// How many nodes its group has in its zone.
+    zone_size: usize,
+    offer: Offer<'a>,
+}
+
 /// Sizes go by doublings of the vCPUs. With `is_zonal`, each zone has its own.
 fn best_of_each_size<'a>(
     scene: &Scene<'a>,
@@ -122,22 +131,23 @@ fn best_of_each_size<'a>(
     let demand = amounts(&Pod::total_requests(pods));
     let mut zone_sizes = BTreeMap::new();
 
-    let mut best: BTreeMap<(u32, &str), (f64, usize, Offer<'a>)> = BTreeMap::new();
+    let mut best: BTreeMap<(u32, &str), Best<'a>> = BTreeMap::new();
     for &offer in useful {
         let (slot, zone) = (&offer.shape.slot, offer.shape.zone.as_str());
         let worth = bound.relief(demand, amounts(&slot.free)) / offer.price.max(1e-9);
-        let nodes = *zone_sizes.entry(zone).or_insert_with(|| scene.zone_size(offer.group, zone));
+        let zone_size = *zone_sizes.entry(zone).or_insert_with(|| scene.zone_size(offer.group, zone));
         let size = (slot.node.capacity.cpu / 1000).max(1).ilog2();
-        let known = best.entry((size, if is_zonal { zone } else { "" })).or_insert((worth, nodes, offer));
-        let premium = match nodes.cmp(&known.1) {
+        let key = (size, if is_zonal { zone } else { "" });
+        let known = best.entry(key).or_insert(Best { worth, zone_size, offer });
+        let premium = match zone_size.cmp(&known.zone_size) {
             std::cmp::Ordering::Less => ZONE_PREMIUM,
             std::cmp::Ordering::Equal => 1.0,
             std::cmp::Ordering::Greater => 1.0 / ZONE_PREMIUM,
         };
-        if worth * premium > known.0 {
-            *known = (worth, nodes, offer);
+        if worth * premium > known.worth {
+            *known = Best { worth, zone_size, offer };
         }
     }
     // A node much larger than all of the pods together is of no use.
-    best.into_values().filter(|(worth, ..)| *worth > 0.5).map(|(.., offer)| offer).collect()
+    best.into_values().filter(|best| best.worth > 0.5).map(|best| best.offer).collect()
 }

@@ -8,7 +8,7 @@ use super::eviction_cost::{self, Surroundings};
 use super::repack::{Bin, Item, Kind, Packing, Problem, Role};
 use super::scene::Scene;
 use crate::capacity::Offer;
-use crate::cloud;
+use crate::cloud::Market;
 use crate::cluster::{HOSTNAME_LABEL, Name, Node, Pod, Resources, ZONE_LABEL};
 use crate::fit::{Probe, Slot};
 use crate::fleet::Shape;
@@ -56,7 +56,7 @@ struct Cohort {
 
 /// What may be bought for a neighbourhood.
 #[derive(Clone, Copy)]
-pub(super) struct Market<'m, 'a> {
+pub(super) struct Supply<'m, 'a> {
     /// One for each group, or a few for a fleet.
     pub offers: &'m [Offer<'a>],
     pub most_nodes: usize,
@@ -64,15 +64,15 @@ pub(super) struct Market<'m, 'a> {
 
 impl<'a> Neighbourhood<'a> {
     /// The `sources` may stay or go.
-    pub fn for_saving(scene: &mut Scene<'a>, sources: &[usize], market: Market<'_, 'a>) -> Neighbourhood<'a> {
+    pub fn for_saving(scene: &mut Scene<'a>, sources: &[usize], supply: Supply<'_, 'a>) -> Neighbourhood<'a> {
         let mut places: Vec<_> = sources.iter().map(|slot| Place::Existing(*slot)).collect();
-        for offer in market.offers {
-            let most = if offer.offering.is_some() { COPIES_IN_A_FLEET } else { market.most_nodes };
+        for offer in supply.offers {
+            let most = if offer.offering.is_some() { COPIES_IN_A_FLEET } else { supply.most_nodes };
             let copies = most.min(scene.quota.allows(offer.group, offer.footprint()) as usize);
             places.extend(std::iter::repeat_n(Place::New(*offer), copies));
         }
         let mut neighbourhood = Neighbourhood::new(scene, sources, places);
-        neighbourhood.problem.max_opened = market.most_nodes;
+        neighbourhood.problem.max_opened = supply.most_nodes;
         neighbourhood.put_prices(scene, sources);
         neighbourhood
     }
@@ -249,8 +249,7 @@ fn price_of_purchase(scene: &Scene<'_>, offer: &Offer<'_>) -> f64 {
     match offer.offering {
         Some(offering) => {
             let dearest = group.dearest_for(offering, now) * group.risk_of(offering);
-            with_margin(offer.price, offering.market() == cloud::Market::Spot)
-                .max(with_margin(dearest, false))
+            with_margin(offer.price, offering.market() == Market::Spot).max(with_margin(dearest, false))
         }
         None => {
             let dearest = fleet.tariff(group).of_dearest_in(&offer.shape.zone).per_hour * group.risk();

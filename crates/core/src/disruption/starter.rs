@@ -225,7 +225,7 @@ impl Starter {
         }
         next.extend(waiting.iter().map(|due| due.site.node.name.clone()));
         self.next = next.into_iter().take(MAX_NEXT).collect();
-        self.shadow(inputs, orders);
+        self.record_dry_runs(inputs, orders);
 
         // The pauses after a move begin short, and double.
         let idle = (patience(inputs.fleet) / 4).min(IDLE_PAUSE).min(elapsed(self.hurried_at, now));
@@ -310,7 +310,7 @@ impl Starter {
     }
 
     /// Records what the groups in dry run would do.
-    fn shadow(&mut self, inputs: Inputs<'_>, orders: &mut Orders) {
+    fn record_dry_runs(&mut self, inputs: Inputs<'_>, orders: &mut Orders) {
         let groups = &inputs.fleet.groups;
         if groups.iter().all(|group| !group.dry_run) {
             return;

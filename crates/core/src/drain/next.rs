@@ -19,7 +19,7 @@ use crate::time::{Timestamp, after};
 pub(super) const RETRY: Duration = Duration::from_secs(1);
 pub(super) const MAX_CALLS: u32 = 6;
 /// The shortest pause between two rounds of evictions.
-const BREATH: Duration = Duration::from_millis(100);
+const ROUND_PAUSE: Duration = Duration::from_millis(100);
 /// DaemonSet pods get their own grace period, but the node waits no longer than this for them.
 const DAEMON_WAIT: Duration = Duration::from_secs(60);
 /// How long a `delay-deletion` annotation may keep an emptied node.
@@ -109,7 +109,7 @@ impl Situation<'_> {
         }
     }
 
-    fn go_on(&self) -> Result<(), Ending> {
+    fn end_if_called_off(&self) -> Result<(), Ending> {
         match &self.facts.called_off {
             Some(why) => Err(Ending::CalledOff(why.clone())),
             None => Ok(()),
@@ -174,7 +174,7 @@ impl Situation<'_> {
     }
 
     fn settle(&self) -> Result<Task, Ending> {
-        self.go_on()?;
+        self.end_if_called_off()?;
         if let Some(wait) = self.wait(self.record.since, self.settings.drain.settle_time) {
             return Ok(wait);
         }
@@ -188,7 +188,7 @@ impl Situation<'_> {
     }
 
     fn evict_workloads(&self) -> Result<Task, Ending> {
-        self.go_on()?;
+        self.end_if_called_off()?;
         if let Some(round) = &self.facts.round {
             // A steered drain waits for much else, so whoever steers it keeps the time.
             let is_overdue = self.facts.cause.is_none()
@@ -200,7 +200,7 @@ impl Situation<'_> {
                 Some(refusal) if is_overdue => return Err(Ending::Failed(refusal.clone())),
                 Some(_) | None => {}
             }
-            if let Some(wait) = self.wait_for_pods(round, RETRY).or(self.wait(round.ended, BREATH)) {
+            if let Some(wait) = self.wait_for_pods(round, RETRY).or(self.wait(round.ended, ROUND_PAUSE)) {
                 return Ok(wait);
             }
         }
@@ -281,7 +281,7 @@ impl Situation<'_> {
 
     /// The volumes' driver is a DaemonSet too, so those go last.
     fn detach(&self) -> Result<Task, Ending> {
-        self.go_on()?;
+        self.end_if_called_off()?;
         if let Some(round) = &self.facts.round {
             return match self.wait_for_pods(round, DAEMON_WAIT) {
                 Some(wait) => Ok(wait),
@@ -331,7 +331,7 @@ impl Situation<'_> {
             return removed(look);
         }
         if calls.in_doubt_since.is_none() {
-            self.go_on()?;
+            self.end_if_called_off()?;
             if !self.is_view_fresh {
                 return Ok(UNTIL_FRESH);
             }
@@ -361,7 +361,7 @@ impl Situation<'_> {
     /// The last checks, in the order in which their answers go stale, and then the call.
     fn call(&self, group: &ScalingGroup, instance: &Instance) -> Result<Task, Ending> {
         let (reads, calls) = (&self.facts.reads, &self.facts.calls);
-        self.go_on()?;
+        self.end_if_called_off()?;
         if calls.count >= MAX_CALLS {
             return Err(Ending::Failed(calls.last_error.clone()));
         }

@@ -73,15 +73,21 @@ pub(super) struct Peers {
 
 /// The addresses of a pod's shared parts. The sample keeps them from being reused. Equal pods that
 /// share nothing are counted apart, which is slower and gives the same sums.
-type PeerKey = (usize, usize, usize, bool);
+#[derive(PartialEq, Eq, Hash)]
+struct PeerKey {
+    namespace: usize,
+    labels: usize,
+    needs: usize,
+    is_deleted: bool,
+}
 
 fn peer_key(pod: &Pod) -> PeerKey {
-    (
-        Arc::as_ptr(&pod.namespace).addr(),
-        Arc::as_ptr(&pod.labels).addr(),
-        Arc::as_ptr(&pod.needs).addr(),
-        pod.deleted.is_some(),
-    )
+    PeerKey {
+        namespace: Arc::as_ptr(&pod.namespace).addr(),
+        labels: Arc::as_ptr(&pod.labels).addr(),
+        needs: Arc::as_ptr(&pod.needs).addr(),
+        is_deleted: pod.deleted.is_some(),
+    }
 }
 
 /// A state that a board can be put back to. Checkpoints nest, and the latest is closed first.

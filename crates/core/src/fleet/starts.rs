@@ -33,7 +33,8 @@ impl Observation<'_> {
         for instance in self.group.live() {
             let Some(mut sighting) = memory.instances.remove(&instance.id) else { continue };
             let was_starting = sighting.starting_since.is_some();
-            if self.has_start_failed(instance, &mut sighting, memory, wake) {
+            let has_failed = self.end_start_if_over(instance, &mut sighting, memory, wake);
+            if has_failed {
                 sighting.failed_start = self.node_of(instance).map(|node| self.lack(node, memory));
                 never_started = Some((&instance.id, sighting.failed_start.clone()));
             }
@@ -77,7 +78,7 @@ impl Observation<'_> {
 
     /// Ends the instance's start if it is over. Returns whether it has just ended in a way that the group
     /// should back off for.
-    fn has_start_failed(
+    fn end_start_if_over(
         &self,
         instance: &Instance,
         sighting: &mut Sighting,

@@ -149,6 +149,13 @@ impl Failure {
     }
 }
 
+/// How a shortage is expected to end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ends {
+    ByItself,
+    ByAnOperator,
+}
+
 /// Notes in one group's memory what its launches have run into.
 pub(crate) struct Setbacks<'a> {
     pub memory: &'a mut GroupMemory,
@@ -246,18 +253,18 @@ impl Setbacks<'_> {
     }
 
     fn bar_sold_out(&mut self, scope: Scope, reason: String) {
-        self.bar(scope, reason, FIRST_STOCK_OUT.min(self.settings.initial_backoff), false);
+        self.bar(scope, reason, FIRST_STOCK_OUT.min(self.settings.initial_backoff), Ends::ByItself);
     }
 
     fn bar_unusable(&mut self, scope: Scope, reason: String) {
-        self.bar(scope, reason, self.settings.max_backoff, false);
+        self.bar(scope, reason, self.settings.max_backoff, Ends::ByItself);
     }
 
     pub fn bar_for_fault(&mut self, scope: Scope, reason: String) {
-        self.bar(scope, reason, self.settings.initial_backoff, true);
+        self.bar(scope, reason, self.settings.initial_backoff, Ends::ByAnOperator);
     }
 
-    fn bar(&mut self, scope: Scope, reason: String, first: Duration, is_fault: bool) {
+    fn bar(&mut self, scope: Scope, reason: String, first: Duration, ends: Ends) {
         let (shortages, mut length) = (&mut self.memory.shortages, first);
         if let Some(at) = shortages.iter().position(|last| last.scope == scope) {
             if self.now < shortages[at].until {
@@ -272,6 +279,7 @@ impl Setbacks<'_> {
             shortages.remove(first_to_end);
         }
         let until = after(self.now, length.min(self.settings.max_backoff));
+        let is_fault = ends == Ends::ByAnOperator;
         shortages.push(Shortage { scope, since: self.now, until, reason, is_fault });
     }
 }

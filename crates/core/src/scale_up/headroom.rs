@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Cause;
 use super::classes::classify;
-use super::placement::Planner;
+use super::placement::{GroupSlot, Planner};
 use crate::capacity::Offer;
 use crate::cluster::{Name, Pod, Resources};
 use crate::drain::node_protection;
@@ -181,7 +181,7 @@ impl Planner<'_> {
                 };
                 nodes.max(group.spec.min_size.saturating_sub(load.nodes))
             };
-            while let Some(&(slot, _)) = self.leaving.iter().find(|(_, of)| *of == index)
+            while let Some(&GroupSlot { slot, .. }) = self.leaving.iter().find(|node| node.group == index)
                 && lacking(&load) > 0
             {
                 self.untaint(slot);

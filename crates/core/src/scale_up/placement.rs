@@ -18,6 +18,13 @@ use crate::offering::Offering;
 use crate::taint::{Taint, TaintEffect};
 use crate::time::Timestamp;
 
+/// A node's slot on the board, and its group's place in the fleet.
+#[derive(Clone, Copy)]
+pub(super) struct GroupSlot {
+    pub slot: usize,
+    pub group: usize,
+}
+
 pub(super) struct Planner<'a> {
     pub board: Board<'a>,
     pub fleet: &'a Fleet,
@@ -30,10 +37,10 @@ pub(super) struct Planner<'a> {
     pub shapes: Vec<OnceCell<Vec<&'a Shape>>>,
     pub quota: Quota,
     pub shadow: bool,
-    /// Slots of nodes on their way out that may be kept instead, with their groups. Newest first.
-    pub leaving: Vec<(usize, usize)>,
-    /// Slots of nodes that are ready or on their way and have no workloads, with their groups.
-    pub blanks: Vec<(usize, usize)>,
+    /// The nodes on their way out that may be kept instead. Newest first.
+    pub leaving: Vec<GroupSlot>,
+    /// The nodes that are ready or on their way. `fill_blanks` drops those that have workloads.
+    pub blanks: Vec<GroupSlot>,
     /// By slot.
     pub newcomers: BTreeMap<usize, Newcomer<'a>>,
     /// By slot, the pods that this plan has put on those.
@@ -84,17 +91,17 @@ impl<'a> Planner<'a> {
             plan: Plan::default(),
         };
         for (index, group) in fleet.groups.iter().enumerate() {
-            planner.expect(index, group);
+            planner.expect_nodes_of(index, group);
         }
         let created = |slot: usize| planner.board.slots()[slot].node.created;
         let mut leaving = std::mem::take(&mut planner.leaving);
-        leaving.sort_by_key(|(slot, _)| std::cmp::Reverse(created(*slot)));
+        leaving.sort_by_key(|node| std::cmp::Reverse(created(node.slot)));
         planner.leaving = leaving;
         planner
     }
 
     /// Puts the group's nodes that are on their way on the board, as they will be once started.
-    fn expect(&mut self, index: usize, group: &'a Group) {
+    fn expect_nodes_of(&mut self, index: usize, group: &'a Group) {
         let first_expected = self.board.slots().len();
         for member in &group.members {
             *self.sizes[index].entry(&member.instance.zone).or_default() += 1;
@@ -102,7 +109,7 @@ impl<'a> Planner<'a> {
             if let Some(slot) = slot
                 && matches!(member.stage, Stage::Starting | Stage::Ready)
             {
-                self.blanks.push((slot, index));
+                self.blanks.push(GroupSlot { slot, group: index });
             }
             let has_failed = member.node.as_ref().is_some_and(|node| group.proof(node) == Proof::Failed);
             let is_doomed = group.memory.doomed.contains_key(&member.instance.id);
@@ -136,13 +143,15 @@ impl<'a> Planner<'a> {
                 (Stage::Draining | Stage::Retiring, Some(slot), _)
                     if group.hands_off.is_none() && !group.dry_run && member.node.iter().all(may_stay) =>
                 {
-                    self.leaving.push((slot, index));
+                    self.leaving.push(GroupSlot { slot, group: index });
                 }
                 _ => {}
             }
         }
         self.expect_unlaunched(index, group);
-        self.blanks.extend((first_expected..self.board.slots().len()).map(|slot| (slot, index)));
+        for slot in first_expected..self.board.slots().len() {
+            self.blanks.push(GroupSlot { slot, group: index });
+        }
     }
 
     fn expect_unlaunched(&mut self, index: usize, group: &'a Group) {
@@ -217,7 +226,7 @@ impl<'a> Planner<'a> {
                 // Some pods tolerate every taint.
                 closed.allocatable.pods = 0;
                 self.board.replace_node(slot, Arc::new(closed));
-                self.blanks.retain(|(blank, _)| *blank != slot);
+                self.blanks.retain(|blank| blank.slot != slot);
                 self.newcomers.remove(&slot);
             }
         }
@@ -275,7 +284,7 @@ impl<'a> Planner<'a> {
     }
 
     pub fn keep(&mut self, slot: usize) {
-        self.leaving.retain(|(leaving, _)| *leaving != slot);
+        self.leaving.retain(|leaving| leaving.slot != slot);
         self.plan.reclaim.insert(self.board.slots()[slot].node.name.clone());
     }
 
@@ -444,7 +453,7 @@ impl<'a> Planner<'a> {
     }
 
     fn reclaim_for(&mut self, class: &mut Class) {
-        for (slot, _) in self.leaving.clone() {
+        for GroupSlot { slot, .. } in self.leaving.clone() {
             if class.pods.is_empty() {
                 return;
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::classes::Class;
 use super::pack::{Bin, BinKind, Item, pack, pack_within_limits};
-use super::placement::Planner;
+use super::placement::{GroupSlot, Planner};
 use super::{Cause, Quota, offers, preference};
 use crate::capacity::Offer;
 use crate::cluster::ZONE_LABEL;
@@ -140,8 +140,8 @@ impl<'a> Planner<'a> {
     pub fn fill_blanks(&mut self, classes: &mut [Class]) {
         self.fill_fleets_blanks(classes);
         for as_when_bought in [true, false] {
-            self.blanks.retain(|(slot, group)| {
-                !self.board.slots()[*slot].has_workloads() && !self.fleet.groups[*group].is_fleet()
+            self.blanks.retain(|blank| {
+                !self.board.slots()[blank.slot].has_workloads() && !self.fleet.groups[blank.group].is_fleet()
             });
             if self.blanks.is_empty() {
                 return;
@@ -150,13 +150,13 @@ impl<'a> Planner<'a> {
             if as_when_bought {
                 quota.clone_from(&self.quota);
             }
-            for &(slot, group) in &self.blanks {
+            for &GroupSlot { slot, group } in &self.blanks {
                 quota.refund(group, offers::footprint(&self.board.slots()[slot].node.capacity));
             }
             let mut free = self.blanks.clone();
             self.pack_onto(classes, Bins::New, &quota, |planner, bin, items, _| {
                 let zone_of = |slot: usize| planner.board.slots()[slot].node.label(ZONE_LABEL);
-                let suits = |&(slot, group): &(usize, usize)| {
+                let suits = |&GroupSlot { slot, group }: &GroupSlot| {
                     let offer = planner.offers.iter().position(|offer| {
                         offer.group == group && Some(offer.shape.zone.as_str()) == zone_of(slot)
                     });
@@ -165,7 +165,8 @@ impl<'a> Planner<'a> {
                             && bin.items.iter().all(|&(item, _)| items[item].allowed[at])
                     })
                 };
-                Some(free.remove(free.iter().position(suits)?).0)
+                let at = free.iter().position(suits)?;
+                Some(free.remove(at).slot)
             });
         }
     }

@@ -256,10 +256,10 @@ impl Engine {
             Outcome::Answered(Reply::Tagged(result)) => self.swept(result, config, now),
             Outcome::Answered(reply) => self.inquiries.settle(reply, &mut self.memory, now),
             Outcome::Received(result) => {
-                let receipts;
-                (receipts, needs_step) = self.inbox.receive(result, &self.cloud, now);
-                if !receipts.is_empty() {
-                    self.effects.push(Effect::DeleteMessages(receipts));
+                let received = self.inbox.receive(result, &self.cloud, now);
+                needs_step = received.needs_step;
+                if !received.deletable.is_empty() {
+                    self.effects.push(Effect::DeleteMessages(received.deletable));
                 }
             }
             Outcome::HookCompleted { completion, result } => {

@@ -58,7 +58,7 @@ impl Mover {
         let left: usize =
             sources.iter().filter(|source| !source.is_emptied()).map(|source| 1 + source.pods.len()).sum();
         let is_waiting_by_design =
-            self.round.is_some() || sources.iter().any(|source| is_under_way(source, left));
+            self.round.is_some() || sources.iter().any(|source| is_in_a_timed_wait(source, left));
         let notes = self.notes.entry(record.id.clone()).or_default();
         if record.stopped.is_none() && (notes.left != left || (is_waiting_by_design && left > 0)) {
             (notes.left, notes.still_since) = (left, None);
@@ -102,7 +102,7 @@ impl Mover {
 
 /// Whether the node's drain is in a wait that has a limit of its own: for its taint to settle, for a
 /// successor, or for the last pods to stop while other nodes are `left`.
-fn is_under_way(source: &Source<'_>, left: usize) -> bool {
+fn is_in_a_timed_wait(source: &Source<'_>, left: usize) -> bool {
     let is_settling = Record::of(source.site.node).is_none_or(|record| record.step == Step::Settling);
     source.is_draining
         && (is_settling

@@ -48,6 +48,13 @@ struct Pass<'a> {
     work: usize,
 }
 
+/// A way to end a pass early: its first `kept` bins, and one `last` bin for all that they leave.
+struct Shortcut {
+    total_price: f64,
+    kept: usize,
+    last: Bin,
+}
+
 fn amounts(size: &[i64]) -> Amounts {
     [size[0] as f64, size[1] as f64]
 }
@@ -100,12 +107,12 @@ impl Pass<'_> {
     fn run(&mut self) -> Option<Vec<Bin>> {
         let (mut bins, mut spent) = (Vec::new(), 0.0);
         // The best bins for their price may leave a rest that costs more than one larger bin would have.
-        let mut shortcut: Option<(f64, usize, Bin)> = None;
+        let mut shortcut: Option<Shortcut> = None;
         while !self.open.is_empty() {
             if let Some(last) = self.bin_for_the_rest() {
                 let total = spent + price(&self.kinds[last.kind]);
-                if shortcut.as_ref().is_none_or(|(least, ..)| total < *least) {
-                    shortcut = Some((total, bins.len(), last));
+                if shortcut.as_ref().is_none_or(|best| total < best.total_price) {
+                    shortcut = Some(Shortcut { total_price: total, kept: bins.len(), last });
                 }
             }
             let Some(mut bin) = self.best_bin() else { break };
@@ -119,7 +126,7 @@ impl Pass<'_> {
             bins.push(bin);
         }
         match shortcut {
-            Some((total, kept, last)) if total < spent || !self.open.is_empty() => {
+            Some(Shortcut { total_price, kept, last }) if total_price < spent || !self.open.is_empty() => {
                 bins.truncate(kept);
                 bins.push(last);
                 Some(bins)

@@ -7,6 +7,8 @@ mod values;
 
 pub use scarcity::pack_within_limits;
 
+use std::cmp::Reverse;
+
 use super::quota::Quota;
 use crate::spec::Expander;
 
@@ -125,10 +127,17 @@ fn weighs_cost_first(expanders: &[Expander]) -> bool {
     first.is_none_or(|first| *first == Expander::LowestCost)
 }
 
-/// The higher is better: more items housed, and then a lower price, in millionths of a dollar.
-fn score(bins: &[Bin], kinds: &[BinKind]) -> (u32, i64) {
+/// The higher is better: more items housed, and then a lower price.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Score {
+    housed: u32,
+    /// In millionths of a dollar.
+    cost: Reverse<i64>,
+}
+
+fn score(bins: &[Bin], kinds: &[BinKind]) -> Score {
     let housed = bins.iter().map(|bin| bin.pods() * bin.copies).sum();
-    (housed, -(cost(bins, kinds) * 1e6).round() as i64)
+    Score { housed, cost: Reverse((cost(bins, kinds) * 1e6).round() as i64) }
 }
 
 fn cost(bins: &[Bin], kinds: &[BinKind]) -> f64 {

@@ -17,7 +17,7 @@ pub fn pack_within_limits(
     let wanted: u32 = items.iter().filter(|item| item.allowed.contains(&true)).map(|item| item.count).sum();
     let dearest = best.iter().map(|bin| price(&kinds[bin.kind])).fold(0.0, f64::max);
     for fee in FEES {
-        if score(&best, kinds).0 == wanted || !uses_up_a_count(&best, kinds, quota) {
+        if score(&best, kinds).housed == wanted || !uses_up_a_count(&best, kinds, quota) {
             break;
         }
         let with_fee = |kind: &BinKind| BinKind { price: kind.price + fee * dearest, ..kind.clone() };

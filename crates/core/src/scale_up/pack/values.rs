@@ -19,6 +19,13 @@ const SHORTLIST: usize = 32;
 /// With this few classes, each is tried as the first item of a bin.
 const FEW_CLASSES: usize = 16;
 
+/// What the pods of one item have cost in a pass, and how many of them it has housed.
+#[derive(Clone, Copy, Default)]
+struct Paid {
+    cost: f64,
+    pods: f64,
+}
+
 struct Packer<'a> {
     items: &'a [Item],
     kinds: &'a [BinKind],
@@ -176,16 +183,18 @@ impl Packer<'_> {
 
     /// Moves each item's value towards its share of the price of the bins that it went into.
     fn correct(&mut self, bins: &[Bin]) {
-        let mut paid = vec![(0.0, 0.0); self.items.len()];
+        let mut paid = vec![Paid::default(); self.items.len()];
         for bin in bins {
             for &(item, count) in &bin.items {
                 let pods = f64::from(count * bin.copies);
-                paid[item].0 += pods * price(&self.kinds[bin.kind]) * self.values[item] / bin.value;
-                paid[item].1 += pods;
+                paid[item].cost += pods * price(&self.kinds[bin.kind]) * self.values[item] / bin.value;
+                paid[item].pods += pods;
             }
         }
-        for (value, (cost, pods)) in self.values.iter_mut().zip(paid).filter(|(_, (_, pods))| *pods > 0.0) {
-            *value = (*value + cost / pods) / 2.0;
+        for (value, Paid { cost, pods }) in self.values.iter_mut().zip(paid) {
+            if pods > 0.0 {
+                *value = (*value + cost / pods) / 2.0;
+            }
         }
     }
 }
