@@ -10,7 +10,7 @@ use crate::fleet::{GroupMemory, Memory, Pauses};
 use crate::ids::{InstanceId, NodeGroupName, ScalingGroupName};
 use crate::time::{Timestamp, Wake, after, backoff};
 
-/// The most that one call takes.
+/// One call attaches at most this many instances.
 const MAX_INSTANCES: usize = 20;
 /// An instance that is still pending after this long is tried all the same, and so comes to be given up.
 const LONGEST_START: Duration = Duration::from_secs(10 * 60);

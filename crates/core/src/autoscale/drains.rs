@@ -24,7 +24,7 @@ struct Entry {
     /// As it was at the start.
     record: Record,
     cause: Option<Cause>,
-    /// The last that it was given.
+    /// The last clearance that the drain was given.
     clearance: Clearance,
     span: Span,
     /// The index has shown its record, so plans have counted it.
@@ -163,7 +163,7 @@ impl Drains {
         writes
     }
 
-    /// That write has been made. Returns what to record.
+    /// Forgets a drain whose last write has been made. Returns what to record.
     pub fn finish(&mut self, node: &str) -> Option<Effect> {
         let Progress::Ended(decision) = &self.0.get(node)?.progress else { return None };
         let record = Effect::Record(decision.clone());

@@ -16,7 +16,9 @@ const PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
+    /// To put the headroom policy's taint on, or to make it `NoExecute`.
     Retire,
+    /// To lift or soften that taint, or to put a fence on or take it off.
     Reclaim,
     /// To take a drain's marks off, or to delete its Node.
     EndDrain,

@@ -23,7 +23,7 @@ use crate::time::{Timestamp, Wake, after};
 /// The field manager by which our nominations are told from the scheduler's own.
 pub const NOMINATOR: &str = "slipway-nominator";
 const DEFAULT_SCHEDULER: &str = "default-scheduler";
-/// The next are chosen by a new plan.
+/// One step nominates at most this many pods. A new plan chooses the next ones.
 const MAX_AT_ONCE: usize = 500;
 /// How often one pod is nominated before its node takes pods, and how often in all.
 const EARLY_TRIES: u32 = 2;

@@ -92,7 +92,7 @@ impl Orders {
         Some(self.announcements.remove(at).1)
     }
 
-    /// Whether one waits for a sweep.
+    /// Whether the answer to some order has been lost, so that it waits for a sweep.
     pub fn are_in_doubt(&self) -> bool {
         self.flights.values().any(|flight| matches!(flight, Flight::Lost { .. }))
     }

@@ -43,7 +43,7 @@ pub(super) struct Hindsight {
     /// The nodes that are left alone for now, each with until when.
     pub resting: BTreeMap<Name, Timestamp>,
     pub bans: Bans,
-    /// Those of the last plan.
+    /// The pods that the last plan put on each new node.
     pub parties: Vec<Party>,
     /// The nodes that moves count on, by name or instance id.
     pub reserved: BTreeSet<String>,

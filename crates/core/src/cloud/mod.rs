@@ -143,9 +143,9 @@ pub struct Launch {
     pub tags: BTreeMap<String, String>,
     /// EKS is updating the managed node group.
     pub is_updating: bool,
-    /// If all its instances are bought in one.
+    /// The market of all its instances, if they are all bought in the same one.
     pub market: Option<Market>,
-    /// If they are not.
+    /// How it divides its instances between the markets, if it uses both.
     pub mix: Option<Mix>,
     /// Changes with the launch template or its version, and with nothing else.
     pub template: String,
@@ -193,7 +193,7 @@ impl InstanceDetails {
 #[non_exhaustive]
 pub struct Quote {
     pub instance_type: String,
-    /// `None` if it holds in all.
+    /// `None` if the price holds in all zones.
     pub zone: Option<String>,
     pub per_hour: f64,
 }
@@ -209,7 +209,7 @@ impl Quote {
 #[non_exhaustive]
 pub struct Message {
     pub body: String,
-    /// What deletes it.
+    /// The handle by which it is deleted from the queue.
     pub receipt: String,
 }
 

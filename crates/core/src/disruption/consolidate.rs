@@ -79,7 +79,7 @@ pub(super) struct Findings {
     pub proposals: Vec<Proposal>,
     /// Why nodes were left out.
     pub remarks: BTreeMap<Name, Remark>,
-    /// Some were, for a reason that is likely to pass.
+    /// Some nodes were left out for a reason that is likely to pass.
     pub has_passing_hindrance: bool,
     /// If it has stopped short of the last neighbourhood, how many it has been through.
     pub stopped_at: Option<usize>,
@@ -147,7 +147,7 @@ fn best_packing(problem: &Problem, nodes: usize, effort: Effort, work: &mut usiz
     found.best
 }
 
-/// Those of the groups that are no fleets.
+/// What may be bought from the groups that have no fleet.
 pub(super) fn offers<'a>(scene: &Scene<'a>, shadow: bool) -> Vec<Offer<'a>> {
     let inputs = scene.inputs;
     let mut offers = inputs.fleet.offers(inputs.judge.now);

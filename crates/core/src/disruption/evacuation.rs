@@ -90,7 +90,8 @@ pub(crate) fn evacuate(inputs: Inputs<'_>, orders: &mut Orders) {
     }
 }
 
-/// It is only a note while there is time, since a disruption budget may yet let the pods go.
+/// The alert for the pods that cannot be evicted. It is advisory while there is time, since a disruption
+/// budget may yet let them go.
 fn casualties(doomed: &Doomed<'_>, pods: &[&Pod], clearance: &Clearance, rules: &Rules<'_>) -> Option<Alert> {
     let (mut kept, mut advisory) = (Vec::new(), true);
     for pod in pods {
@@ -108,7 +109,8 @@ fn casualties(doomed: &Doomed<'_>, pods: &[&Pod], clearance: &Clearance, rules: 
     Some(Alert { advisory, ..Alert::new(Subject::node(doomed.node), message) })
 }
 
-/// It counts the nodes on their way. Waiting for them to join would have AWS replace this one as well.
+/// What the group can give up, counting the nodes on their way. Waiting for those to join would have AWS
+/// replace the doomed node as well.
 fn spare(inputs: Inputs<'_>, group: &Group) -> Spare {
     let planned = inputs.up.growth.get(&group.name).map_or(0, |growth| growth.now().len() as u32);
     Spare::once_grown(group, planned)

@@ -1,8 +1,8 @@
 //! Moves: emptying nodes whose pods run well, once the room for those pods is Ready.
 //!
-//! `consolidate` and `renew` each propose moves. Budgets admit them, `progress` takes each from buying
-//! its replacements to seeing its pods Ready again, and `steering` evicts those pods so that they land
-//! where there is room for them.
+//! `consolidate` and `renew` each propose moves. `starter` begins those that the budgets admit, `mover`
+//! takes each from buying its replacements to seeing its pods Ready again, and `steering` evicts those pods
+//! so that they land where there is room for them. `evacuation` drains the nodes that AWS is taking back.
 
 mod budgets;
 mod consolidate;
@@ -59,7 +59,7 @@ pub(crate) struct Purchase {
     /// The NodeGroup.
     pub group: String,
     pub zone: String,
-    /// In a fleet.
+    /// What to launch, if the group has a fleet.
     pub selection: Option<Selection>,
     pub replaces: Vec<Name>,
 }

@@ -22,7 +22,7 @@ pub(super) struct Stop {
 pub(super) enum Blame {
     /// The cluster or the settings have changed.
     Nothing,
-    /// The same, and its new nodes may be needed for what has changed.
+    /// The cluster has changed, and the move's new nodes may be needed for that.
     Demand,
     /// Its group's moves are paused.
     Group,

@@ -17,7 +17,7 @@ use crate::time::Timestamp;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Target {
     Node(Name),
-    /// By its place among the move's.
+    /// By its place among the move's replacements.
     Replacement(usize),
 }
 

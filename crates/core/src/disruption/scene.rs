@@ -18,13 +18,13 @@ use crate::scale_up::{Quota, offers};
 use crate::taint::{Taint, TaintEffect};
 use crate::text::digest;
 
-/// For finding places again for the pods of one move.
+/// The search for new places for the pods of one move takes this many steps.
 const RESEAT_STEPS: usize = 2000;
 
 /// A node of a group.
 #[derive(Clone, Copy)]
 pub(super) struct Site<'a> {
-    /// Of its group in the fleet.
+    /// Its group's place in the fleet.
     pub index: usize,
     pub group: &'a Group,
     pub member: &'a Member,
@@ -203,7 +203,7 @@ impl<'a> Scene<'a> {
         }
     }
 
-    /// Those that are no moves.
+    /// Plays the removals that are not moves on the board, so that no move counts on the same room.
     fn expect_removals(&mut self) {
         let down = self.inputs.down;
         let mut leaving = Vec::new();
@@ -257,7 +257,7 @@ impl<'a> Scene<'a> {
         digest(self.movers(slot).iter().map(|pod| &*pod.uid), 16)
     }
 
-    /// Those that will not pass by themselves come first.
+    /// What keeps the node from being emptied. Hindrances that will not pass by themselves come first.
     pub fn hindrances(&self, slot: usize) -> Vec<Hindrance> {
         let mut pods: Vec<_> = self.board.slots()[slot].pods.iter().filter(|pod| pod.is_workload()).collect();
         pods.sort_unstable_by_key(|pod| &pod.uid);

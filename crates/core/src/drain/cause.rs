@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::{ANNOTATION, Reason, Record};
 use crate::cluster::{Name, Node};
 
-/// It stands beside the `reason` in a drain's record. A release that does not know it sees a drain that
-/// somebody has asked for, and finishes that.
+/// Why the Engine steers a drain. It stands beside the `reason` in the drain's record, so a release of
+/// Slipway that does not know it sees a drain that somebody has asked for, and finishes that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Cause {

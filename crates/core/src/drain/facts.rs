@@ -141,7 +141,7 @@ impl Drain {
         self.facts.cause
     }
 
-    /// It replaces the last one.
+    /// Replaces the drain's clearance.
     pub fn clear(&mut self, clearance: Clearance) {
         if self.record.step == Step::Evicting && self.facts.clearance != clearance {
             self.facts.round = None;
@@ -175,7 +175,7 @@ impl Drain {
         next(&self.record, &self.facts, judge, is_view_fresh)
     }
 
-    /// It ends at its next step, unless its instance may have been terminated already.
+    /// The drain ends at its next step, unless its instance may have been terminated already.
     pub fn call_off(&mut self, why: String) {
         self.facts.called_off = Some(why);
     }

@@ -1,3 +1,5 @@
+//! What a drain writes on its Node: why it began, and which step it has reached.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};

@@ -93,7 +93,7 @@ pub(super) fn is_possible(pod: &Pod, cluster: &Cluster) -> bool {
         && can_run_twice(pod, cluster)
 }
 
-/// The pod is marked safe to evict, so that a release which knows nothing of this still finishes the drain.
+/// The pod is marked safe to evict, so that an older Slipway, which does not surge, still finishes the drain.
 pub(super) fn release(pod: &Pod, now: Timestamp) -> Option<PodEdit> {
     let owner = pod.owner.as_ref()?;
     let release = Release {
@@ -131,7 +131,7 @@ pub(super) enum Successor {
     Missing,
 }
 
-/// Of a released pod. None is awaited if its ReplicaSet no longer wants a pod.
+/// Where a released pod's successor stands. It counts as Ready if the ReplicaSet no longer wants a pod.
 pub(super) fn successor(pod: &Pod, cluster: &Cluster, now: Timestamp) -> Successor {
     let (Some(release), Some((set, deployment))) = (Release::of(&pod.annotations), owners(pod, cluster))
     else {

@@ -1,3 +1,5 @@
+//! A copy of the cluster on which pods and nodes can be moved about, and put back.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 

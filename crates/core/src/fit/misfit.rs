@@ -1,3 +1,5 @@
+//! The reasons for which a pod does not fit a node.
+
 use crate::cluster::show_amount;
 use crate::taint::Taint;
 

@@ -26,7 +26,7 @@ const ZONE_RETRY: Duration = Duration::from_secs(90);
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct GroupMemory {
-    /// Of all that decides what a new node looks like.
+    /// A digest of all that decides what a new node looks like.
     pub fingerprint: String,
     pub learned: Option<Learned>,
     /// One of its instances has had a Node here, which proves that the group is this cluster's.
@@ -92,10 +92,10 @@ pub struct GroupMemory {
     /// The instances that AWS is about to take back, by id.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub doomed: BTreeMap<String, Doom>,
-    /// Those of the last day, oldest first.
+    /// The interruptions of the last day, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub interruptions: Vec<Interruption>,
-    /// Of its launch template and image, with when that was first seen.
+    /// A digest of its launch template and image. `edition_since` is when that was first seen.
     pub edition: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub edition_since: Option<Timestamp>,
@@ -116,7 +116,7 @@ pub struct GroupMemory {
     pub consolidation_setback: Option<Setback>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub renewal_setback: Option<Setback>,
-    /// By a controller's UID, the workloads that consolidation leaves where they are.
+    /// The pods that moves leave alone: by their controller's UID, or by a digest of one node's pods.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub barred: BTreeMap<String, Bar>,
     /// A fleet's requests, from before each is sent until its answer is known.

@@ -1,5 +1,5 @@
-//! Instances that AWS is about to take back: its notices, what a group remembers of them, and the pods
-//! that they displace.
+//! Instances that AWS is about to take back: its notices, what a group remembers of them, and how
+//! often the group has been interrupted.
 
 mod doom;
 mod history;

@@ -62,7 +62,7 @@ impl Offering {
         self.is_special
     }
 
-    /// Its node offers that as one GPU.
+    /// Whether the type has only a fraction of a GPU, which its node advertises as a whole one.
     pub(super) fn has_part_of_a_gpu(&self) -> bool {
         let machine = &self.size.model.machine;
         machine.name.starts_with('g') && machine.name.contains("f.") && !machine.accelerators.is_empty()

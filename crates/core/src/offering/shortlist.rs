@@ -39,8 +39,8 @@ impl Candidate<'_> {
 }
 
 impl Group {
-    /// Of the offerings that are `open`, those that no other beats for these pods. The cheapest come first.
-    /// `index` is the group's place in the fleet.
+    /// Of the offerings that `is_open` accepts, those that no other beats for these pods. The cheapest come
+    /// first. `index` is the group's place in the fleet.
     pub(crate) fn shortlist<'a, 'p>(
         &'a self,
         index: usize,
@@ -115,7 +115,8 @@ impl Group {
         prices.fold(planned.price.per_hour, f64::max)
     }
 
-    /// An on-demand launch has none: if it fails, the next plan finds the next best.
+    /// The other types that would do for a Spot launch. An on-demand launch has none: if it fails, the next
+    /// plan finds the next best.
     fn alternatives(&self, planned: &Offering, pods: &[Arc<Pod>], now: Timestamp) -> Vec<&Offering> {
         if planned.market != Market::Spot {
             return Vec::new();

@@ -32,7 +32,7 @@ impl Turns {
         Turns { empty: settings.max_empty_bulk, others: settings.max_parallel_drains }
     }
 
-    /// Returns whether there was one.
+    /// Takes a turn for a removal. Returns whether one was left.
     pub fn take(&mut self, reason: &Reason) -> bool {
         let left = if reason.expects_empty() { &mut self.empty } else { &mut self.others };
         let had_one = *left > 0;
@@ -94,7 +94,7 @@ impl Planner<'_> {
         self.plan.removals.iter().map(|removal| removal.record.instance.as_str()).collect()
     }
 
-    /// If not, it says so of the node.
+    /// Whether the budgets let the node go. If they do not, the plan gets a remark on the node.
     pub(super) fn has_budget(&mut self, candidate: &Candidate<'_>, cause: DisruptionCause) -> bool {
         let has_budget = self.allowance.left_for_removals(candidate.index, cause) > 0;
         if !has_budget {

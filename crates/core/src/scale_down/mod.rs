@@ -84,7 +84,7 @@ pub(crate) fn plan_around(fleet: &Fleet, judge: &Judge<'_>, claims: Claims) -> P
     let Claims { wanted, resting, reserved, awaited } = claims;
     let rules = Rules::for_fleet(fleet, judge);
     let mut planner = Planner::new(fleet, Simulation::new(judge.cluster, &rules), judge.now);
-    // Their room is spoken for.
+    // Nodes whose room is kept for waiting pods or for moves take no pods from a removal.
     let is_reserved = |node: &Node| {
         reserved.contains(&*node.name) || node.instance.as_ref().is_some_and(|id| reserved.contains(id))
     };
@@ -130,7 +130,7 @@ pub(crate) fn plan_around(fleet: &Fleet, judge: &Judge<'_>, claims: Claims) -> P
 
 #[derive(Clone, Copy)]
 struct Candidate<'a> {
-    /// Of its group in the fleet.
+    /// Its group's place in the fleet.
     index: usize,
     group: &'a Group,
     member: &'a Member,

@@ -1,3 +1,5 @@
+//! What budgets and moves add to the reason for which a node stays.
+
 use std::borrow::Cow;
 
 use crate::disruption::{Proposal, Setback};

@@ -1,3 +1,5 @@
+//! The reasons for which a node stays or goes, as operators read them.
+
 use crate::drain::{Blocker, Reason, Step};
 use crate::fleet::HandsOff;
 use crate::time::Timestamp;

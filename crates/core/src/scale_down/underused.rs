@@ -120,7 +120,7 @@ fn consider(planner: &mut Planner<'_>, candidate: &Candidate<'_>, is_awaited: bo
     let (memory, waits) = (&group.memory, &group.scale_down);
     let reason = if planner.slot(candidate).has_workloads() { Reason::Unneeded } else { Reason::Empty };
     let since = member.sighting.unneeded_since.unwrap_or(planner.now);
-    // It would only be bought again, and AWS may have no other.
+    // A node that a planned move is to fill would only be bought again, and AWS may have no other.
     let patience = waits.unneeded_time.saturating_mul(2).max(SHORTEST_WAIT_FOR_A_MOVE);
     let is_kept_for_a_move = is_awaited && planner.waiting(Some(since), patience).is_some();
     let for_a_move = if is_kept_for_a_move { Some(Stay::Destination) } else { None };

@@ -50,7 +50,7 @@ fn cost(rates: Amounts, amounts: Amounts) -> f64 {
     rates[0] * amounts[0] + rates[1] * amounts[1]
 }
 
-/// Those at which both cost one dollar.
+/// The rates at which `a` and `b` each cost one dollar.
 fn rates_between(a: Amounts, b: Amounts) -> Amounts {
     let determinant = a[0] * b[1] - a[1] * b[0];
     [(b[1] - a[1]) / determinant, (a[0] - b[0]) / determinant]

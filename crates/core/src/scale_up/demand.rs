@@ -28,7 +28,7 @@ pub struct Demand {
     /// By UID, the waiting pods that are none of the above.
     pub exempt: HashMap<Name, Exemption>,
     pub bans: Bans,
-    /// Those of the last plan.
+    /// The pods that the last plan put on each new node.
     pub parties: Vec<Party>,
     pub wake: Wake,
 }

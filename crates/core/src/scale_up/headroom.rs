@@ -129,7 +129,8 @@ pub struct Overflow {
 }
 
 impl Planner<'_> {
-    /// What a group that grows by its formula alone could still take as its load.
+    /// The pods that full groups have left without a node, if a group that grows by its formula alone has
+    /// room and could take them as its load.
     pub fn overflow(&self) -> Option<Overflow> {
         let is_full: Vec<bool> = self.quota.by_group.iter().map(|room| *room == 0).collect();
         let has_taker = self.fleet.groups.iter().zip(&is_full).any(|(group, is_full)| {

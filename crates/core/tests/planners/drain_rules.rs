@@ -1,3 +1,5 @@
+//! What a drain does with each pod, and which pods keep their node.
+
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -1,3 +1,5 @@
+//! Which nodes a plan adds.
+
 use std::sync::Arc;
 
 use slipway_core::cloud::Lifecycle;

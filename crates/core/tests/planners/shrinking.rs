@@ -1,3 +1,5 @@
+//! Which nodes a plan removes.
+
 use std::sync::Arc;
 
 use slipway_core::cluster::{Budget, HOSTNAME_LABEL, InclusionPolicy, Name, Needs, Node, Spread};

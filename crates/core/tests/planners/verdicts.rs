@@ -1,3 +1,5 @@
+//! Which pods the gate holds, and what a release frees.
+
 use std::sync::Arc;
 
 use slipway_core::cluster::{Container, Controller, OwnerRef, Pod};

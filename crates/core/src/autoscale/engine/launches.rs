@@ -30,7 +30,8 @@ fn subject_of(config: &Config, scaling_group: &str) -> Subject {
     node_group_of(config, scaling_group).map_or(Subject::Autoscaler, |name| Subject::group(name))
 }
 
-/// The group's size is about to be seen to change, and that is nobody else's doing.
+/// Stops following an unattached instance. The known size is forgotten too, so that the change which is
+/// about to show is not taken for somebody else's.
 fn let_go(memory: &mut GroupMemory, instance: &str) -> Option<Unattached> {
     let launched = memory.unattached.remove(instance)?;
     memory.desired = None;

@@ -65,7 +65,7 @@ pub struct Engine {
     sweeps: Sweeps,
     attachments: Attachments,
     fleet_waits_since: Option<Timestamp>,
-    /// Those of the last plan.
+    /// The pods that the last plan put on each new node.
     parties: Vec<Party>,
     nominations: Nominations,
     drains: Drains,
@@ -81,7 +81,7 @@ pub struct Engine {
     restorations: Restorations,
     /// By Auto Scaling group, when the last back-off that has been recorded began.
     announced_backoffs: BTreeMap<String, Timestamp>,
-    /// Those of the call under way.
+    /// The effects gathered so far by the `step` or `settle` under way.
     effects: Vec<Effect>,
 }
 

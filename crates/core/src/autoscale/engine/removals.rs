@@ -144,7 +144,8 @@ impl Engine {
         }
     }
 
-    /// It removes nothing, so it need not wait for a fresh view or for other removals to show.
+    /// Turns `NoExecute` taints back into `NoSchedule`. That removes nothing, so it need not wait for a
+    /// fresh view or for other removals to show.
     pub(super) fn reprieve(&mut self, plans: &Plans, now: Timestamp) {
         for node in &plans.down.reprieves {
             if self.node_writes.begin(&node.name, Purpose::Reclaim, now) {

@@ -31,7 +31,7 @@ pub(crate) struct Readiness<'a> {
     pub has_drain: &'a dyn Fn(&str) -> Option<Cause>,
 }
 
-/// What a new leader does without.
+/// What is known of a move and is not saved. A new leader does without it.
 #[derive(Default)]
 struct Notes {
     targets: Targets,

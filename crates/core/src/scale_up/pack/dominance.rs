@@ -2,7 +2,7 @@
 
 use super::{BinKind, Item};
 
-/// Their places among `kinds`, in order. Of equals the first is kept.
+/// The places among `kinds` of those that no other beats, in order. Of equals the first is kept.
 pub(super) fn unbeaten(items: &[Item], kinds: &[BinKind]) -> Vec<usize> {
     let beats = |ours: usize, theirs: usize| {
         let (a, b) = (&kinds[ours], &kinds[theirs]);
