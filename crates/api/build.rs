@@ -1,3 +1,5 @@
+//! Generates the API's code and descriptors from `proto/`, with no need of `protoc`.
+
 use std::path::PathBuf;
 
 use prost::Message;

@@ -26,7 +26,7 @@ pub struct Bypass {
 }
 
 impl Bypass {
-    /// A record that does not say when it began is none, so that a damaged one opens no gate.
+    /// `None` also if the record does not say when it began, so that a damaged one opens no gate.
     pub fn read(map: Option<ConfigMap>) -> Option<Bypass> {
         let data = map?.data?;
         let text = |key: &str| data.get(key).cloned().unwrap_or_default();
@@ -61,7 +61,10 @@ impl std::fmt::Display for Bypass {
         if !self.reason.is_empty() {
             write!(f, " ({})", slipway_core::text::shorten(&self.reason, 500))?;
         }
-        self.ended.as_ref().map_or(Ok(()), |act| write!(f, ", and off {}", show(act)))
+        if let Some(act) = &self.ended {
+            write!(f, ", and off {}", show(act))?;
+        }
+        Ok(())
     }
 }
 

@@ -58,6 +58,7 @@ impl<'a> Cache<'a> {
         }
     }
 
+    /// Saves the config whenever it changes. Only the leader runs this.
     pub async fn keep(&self) -> Infallible {
         let (mut saved, mut paged) = (None, None);
         let mut pages = Pages::default();

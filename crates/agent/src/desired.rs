@@ -33,6 +33,7 @@ pub struct Desired {
     pub generation: u64,
     pub(crate) cursor: String,
     pub(crate) store_revision: u64,
+    /// By the number of the kind, which this agent may not know, and the name.
     resources: BTreeMap<(i32, String), Versions>,
     /// The latest changes of revisions, each with its generation.
     changes: VecDeque<(u64, Place)>,
@@ -58,8 +59,9 @@ impl Desired {
 
     pub(crate) fn apply(&mut self, update: pb::Update) {
         let gating_since = convert::time(update.gating_since);
-        self.generation +=
-            u64::from(update.snapshot || !update.changes.is_empty() || gating_since != self.gating_since);
+        if update.snapshot || !update.changes.is_empty() || gating_since != self.gating_since {
+            self.generation += 1;
+        }
         let changes: Vec<Change> = update.changes.into_iter().filter_map(|change| change.change).collect();
         if update.snapshot {
             let key = |change: &Change| {
@@ -71,7 +73,9 @@ impl Desired {
             };
             let kept: std::collections::BTreeSet<_> = changes.iter().filter_map(key).collect();
             let gone: Vec<_> = self.resources.keys().filter(|key| !kept.contains(key)).cloned().collect();
-            gone.into_iter().for_each(|key| self.remove(key));
+            for key in gone {
+                self.remove(key);
+            }
             self.revisions.clear();
             self.config.revision_index = None;
             self.changes.clear();
@@ -94,8 +98,9 @@ impl Desired {
                 }
             }
         }
-        (self.cursor, self.store_revision, self.gating_since) =
-            (update.cursor, update.store_revision, gating_since);
+        self.cursor = update.cursor;
+        self.store_revision = update.store_revision;
+        self.gating_since = gating_since;
     }
 
     fn put_revision(&mut self, revision: Revision) {
@@ -154,9 +159,12 @@ impl Desired {
                     .insert(key.1.clone(), CanaryHealth { healthy: status.ready, expected: status.expected });
             }
         }
-        let previous = self.resources.remove(&key).filter(|_| !is_readable);
-        let fallback = previous
-            .and_then(|previous| if was_readable { Some(previous.latest) } else { previous.fallback });
+        let fallback = match self.resources.remove(&key) {
+            _ if is_readable => None,
+            Some(previous) if was_readable => Some(previous.latest),
+            Some(previous) => previous.fallback,
+            None => None,
+        };
         self.resources.insert(key, Versions { latest: resource, fallback });
     }
 
@@ -196,18 +204,8 @@ impl Desired {
             ..Default::default()
         };
         let resources = self.resources.iter().map(|((kind, name), versions)| {
-            (
-                format!("{kind}/{name}"),
-                update(
-                    versions
-                        .fallback
-                        .iter()
-                        .chain([&versions.latest])
-                        .cloned()
-                        .map(Change::Resource)
-                        .collect(),
-                ),
-            )
+            let in_order = versions.fallback.iter().chain([&versions.latest]);
+            (format!("{kind}/{name}"), update(in_order.cloned().map(Change::Resource).collect()))
         });
         let enforcements = self.enforcements.iter().map(|(namespace, record)| {
             (format!("namespace/{namespace}"), update(vec![Change::Enforcement(record.into())]))

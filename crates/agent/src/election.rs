@@ -23,6 +23,7 @@ pub struct Election {
     api: Api<Lease>,
     name: String,
     identity: String,
+    /// How long the Lease lasts. `None` turns the election off, and this replica always leads.
     duration: Option<Duration>,
     /// When this replica must stop unless it has renewed: well before another may take over.
     deadline: Mutex<Instant>,
@@ -50,6 +51,8 @@ impl Election {
         }
     }
 
+    /// Runs `term` each time this replica takes the Lease, until a term ends by itself or `shutdown` comes.
+    /// `announce` is told whether this replica leads.
     pub async fn run<F>(
         self: &Arc<Self>,
         shutdown: &CancellationToken,
@@ -66,7 +69,7 @@ impl Election {
         while shutdown.run_until_cancelled(self.acquire(duration)).await.is_some() {
             tracing::info!(identity = self.identity, "became the leader");
             announce(true);
-            // A task of its own, so that a long plan does not keep it from its turn.
+            // Renewals have a task of their own, so that a long plan does not delay them.
             let election = self.clone();
             let renewals = AbortOnDropHandle::new(tokio::spawn(async move { election.hold(duration).await }));
             let ended = tokio::select! {
@@ -100,22 +103,23 @@ impl Election {
 
     /// The other holder's time is measured on our own clock, from when we last saw its record change.
     async fn acquire(&self, duration: Duration) {
-        let mut seen = (None, Instant::now());
+        let mut seen: Option<LeaseSpec> = None;
+        let mut changed_at = Instant::now();
         loop {
             let attempt = async {
                 let lease = self.api.get_opt(&self.name).await?;
                 let spec = lease.as_ref().and_then(|lease| lease.spec.clone());
-                if spec != seen.0 {
-                    seen = (spec, Instant::now());
+                if spec != seen {
+                    seen = spec;
+                    changed_at = Instant::now();
                 }
-                let theirs = seen
-                    .0
-                    .as_ref()
-                    .and_then(|spec| spec.lease_duration_seconds)
-                    .map_or(duration, |s| Duration::from_secs(s.unsigned_abs().into()));
+                let their_duration = match seen.as_ref().and_then(|spec| spec.lease_duration_seconds) {
+                    Some(seconds) => Duration::from_secs(seconds.unsigned_abs().into()),
+                    None => duration,
+                };
                 let is_free =
                     lease.as_ref().is_none_or(|lease| ["", &self.identity].contains(&holder(lease)))
-                        || seen.1.elapsed() > theirs;
+                        || changed_at.elapsed() > their_duration;
                 if is_free { self.write(lease, duration).await.map(|()| true) } else { Ok(false) }
             };
             match attempt.await {
@@ -185,18 +189,16 @@ impl Election {
 
     /// A renewal that was cut off may still land, so a conflict is worth another try.
     async fn release(&self) {
-        while let Some(mut lease) =
-            self.api.get(&self.name).await.ok().filter(|lease| holder(lease) == self.identity)
+        while let Ok(mut lease) = self.api.get(&self.name).await
+            && holder(&lease) == self.identity
         {
-            lease.spec.iter_mut().for_each(|spec| {
-                (spec.holder_identity, spec.lease_duration_seconds) = (Some(String::new()), Some(1))
-            });
-            if !self
-                .api
-                .replace(&self.name, &Default::default(), &lease)
-                .await
-                .is_err_and(|error| has_code(&error, 409))
-            {
+            if let Some(spec) = &mut lease.spec {
+                spec.holder_identity = Some(String::new());
+                spec.lease_duration_seconds = Some(1);
+            }
+            let written = self.api.replace(&self.name, &Default::default(), &lease).await;
+            let is_conflict = written.is_err_and(|error| has_code(&error, 409));
+            if !is_conflict {
                 return;
             }
         }

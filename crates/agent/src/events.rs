@@ -47,12 +47,15 @@ impl Subject {
     }
 }
 
-pub struct Queue(mpsc::Sender<(Subject, Event)>, Mutex<mpsc::Receiver<(Subject, Event)>>);
+pub struct Queue {
+    sender: mpsc::Sender<(Subject, Event)>,
+    receiver: Mutex<mpsc::Receiver<(Subject, Event)>>,
+}
 
 impl Default for Queue {
     fn default() -> Queue {
         let (sender, receiver) = mpsc::channel(1000);
-        Queue(sender, receiver.into())
+        Queue { sender, receiver: receiver.into() }
     }
 }
 
@@ -63,12 +66,8 @@ impl Queue {
         let type_ = if is_warning { EventType::Warning } else { EventType::Normal };
         // The recorder folds Events that differ only in their note, so the action tells those apart.
         let action = format!("{reason}-{}", slipway_core::text::digest([&note], 6));
-        self.0
-            .try_send((
-                subject,
-                Event { type_, reason: reason.to_owned(), note: Some(note), action, secondary: None },
-            ))
-            .ok();
+        let event = Event { type_, reason: reason.to_owned(), note: Some(note), action, secondary: None };
+        self.sender.try_send((subject, event)).ok();
     }
 
     pub async fn deliver(&self, agent: &Agent) -> Infallible {
@@ -77,7 +76,7 @@ impl Queue {
             agent.kube.client(),
             Reporter { controller, instance: Some(agent.origin.instance.clone()) },
         );
-        while let Some((Subject(subject), event)) = self.1.lock().await.recv().await {
+        while let Some((Subject(subject), event)) = self.receiver.lock().await.recv().await {
             if let Err(error) = recorder.publish(&event, &subject).await {
                 tracing::debug!("an Event is lost: {error}");
             }

@@ -22,6 +22,7 @@ pub struct Feed<W> {
     /// This watch's objects, each with the list that last showed it. An object deleted during a
     /// relist gets no event, so what the new list lacks is swept at its end.
     keys: HashMap<Name, u32>,
+    /// How many lists have begun, which is also the number of the latest.
     lists: u32,
     wire: PhantomData<fn(W)>,
 }
@@ -64,17 +65,25 @@ impl<W: Wire> Feed<W> {
                 self.keys.insert(key.clone(), self.lists);
                 let before = table.get(&key).map(|before| &**before);
                 // An object that a relist shows unchanged keeps its memory.
-                let began_to_wait = (before != Some(&now)).then(|| W::began_to_wait(before, &now))?;
+                if before == Some(&now) {
+                    return None;
+                }
+                let began_to_wait = W::began_to_wait(before, &now);
                 table.insert(key, Arc::new(now));
-                return Some(began_to_wait);
+                Some(began_to_wait)
             }
-            Step::Remove(key) => drop((self.keys.remove(&key), table.remove(&key))),
-            Step::Sweep => self
-                .keys
-                .extract_if(|_, list| *list != self.lists)
-                .for_each(|(key, _)| drop(table.remove(&key))),
-            Step::Nothing => return None,
+            Step::Remove(key) => {
+                self.keys.remove(&key);
+                table.remove(&key);
+                Some(false)
+            }
+            Step::Sweep => {
+                for (key, _) in self.keys.extract_if(|_, list| *list != self.lists) {
+                    table.remove(&key);
+                }
+                Some(false)
+            }
+            Step::Nothing => None,
         }
-        Some(false)
     }
 }

@@ -194,7 +194,8 @@ impl Index {
                     continue;
                 }
             };
-            if is_listed && !std::mem::replace(&mut has_synced, true) {
+            if is_listed && !has_synced {
+                has_synced = true;
                 self.unsynced.fetch_sub(1, Ordering::AcqRel);
                 self.changes.send_modify(|_| {});
             }

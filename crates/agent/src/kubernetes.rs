@@ -186,13 +186,12 @@ impl Kube {
             .await
             .map_err(explain)?;
         let mut interner = Interner::default();
-        list.into_iter()
-            .map(|pod| {
-                Ok(Arc::new(
-                    pod.wire.map_err(|why| anyhow!("a pod cannot be read: {why}"))?.reduce(&mut interner),
-                ))
-            })
-            .collect()
+        let mut pods = Vec::with_capacity(list.items.len());
+        for pod in list.items {
+            let wire = pod.wire.map_err(|why| anyhow!("a pod cannot be read: {why}"))?;
+            pods.push(Arc::new(wire.reduce(&mut interner)));
+        }
+        Ok(pods)
     }
 
     /// The nodes that exist now, past any cache, but for those whose UID `is_known`. Only the names of
@@ -222,7 +221,8 @@ impl Kube {
         let wire = found.wire.map_err(|why| anyhow!("the node {} cannot be read: {why}", node.name))?;
         let parts =
             LiveParts { resource_version: wire.meta().resource_version.clone(), taints: wire.raw_taints() };
-        Ok(Some((wire.reduce(&mut Interner::default()), parts)).filter(|(live, _)| live.uid == node.uid))
+        let live = wire.reduce(&mut Interner::default());
+        Ok(if live.uid == node.uid { Some((live, parts)) } else { None })
     }
 
     /// Changes a node's taints, labels and annotations in one write that nobody else's can be lost to.
@@ -266,6 +266,7 @@ impl Kube {
     }
 }
 
+/// What a write to a node needs, and the reduced [`Node`] does not keep.
 pub struct LiveParts {
     resource_version: String,
     /// As they came, so that fields we do not read are written back.

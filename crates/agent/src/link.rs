@@ -85,17 +85,16 @@ impl Agent {
     }
 
     pub(crate) fn apply(&self, update: pb::Update) {
-        let span = Context::parse(&update.traceparent)
-            .filter(|_| !update.changes.is_empty())
-            .map(|parent| Span::new("take config", Some(parent)));
+        let parent = if update.changes.is_empty() { None } else { Context::parse(&update.traceparent) };
+        let span = parent.map(|parent| Span::new("take config", Some(parent)));
         let (store_revision, rejections) = {
             let mut desired = self.desired.write();
             desired.apply(update);
             (desired.store_revision, desired.rejections())
         };
-        span.into_iter().for_each(|span| {
-            span.with("storeRevision", store_revision).with("rejected", rejections.len()).emit()
-        });
+        if let Some(span) = span {
+            span.with("storeRevision", store_revision).with("rejected", rejections.len()).emit();
+        }
         self.state.send_modify(|state| {
             for rejection in rejections.iter().filter(|rejection| !state.rejections.contains(rejection)) {
                 tracing::error!(name = rejection.name, "an object is rejected: {}", rejection.reason);
@@ -129,7 +128,11 @@ pub(crate) async fn run(agent: &Agent) -> anyhow::Error {
             tracing::warn!("{cause}");
             last_cause = cause;
         }
-        tokio::time::sleep(delays.next().filter(|_| is_transient(&status)).unwrap_or(REFUSAL_PAUSE)).await;
+        let pause = match delays.next() {
+            Some(delay) if is_transient(&status) => delay,
+            _ => REFUSAL_PAUSE,
+        };
+        tokio::time::sleep(pause).await;
     }
 }
 
@@ -170,9 +173,9 @@ async fn follow(agent: &Agent) -> Result<Infallible, Status> {
             Some(Down::Request(pb::AgentRequest { id, author, request })) => {
                 let request =
                     Request { author, body: request, id, received: Instant::now(), replies: replies.clone() };
-                match agent.requests.0.try_reserve().ok().filter(|_| agent.state.borrow().leader) {
-                    Some(place) => place.send(request),
-                    None => request.reply(Err(Status::unavailable(
+                match agent.requests.0.try_reserve() {
+                    Ok(place) if agent.state.borrow().leader => place.send(request),
+                    _ => request.reply(Err(Status::unavailable(
                         "the agent is busy, or no longer the leader; try again",
                     ))),
                 }

@@ -25,14 +25,14 @@ const REPEAT_DECISIONS: Duration = Duration::from_secs(60);
 const TOO_SLOW: Duration = Duration::from_secs(19);
 
 /// Whether the server was reached, and failed on what it was sent.
-fn is_own_fault(status: &Status, took: Duration) -> bool {
+fn is_batch_at_fault(status: &Status, took: Duration) -> bool {
     let is_refused =
         matches!(status.code(), Code::InvalidArgument | Code::OutOfRange | Code::Internal | Code::DataLoss);
     !is_unreachable(status) && (is_refused || (status.code() == Code::Unavailable && took >= TOO_SLOW))
 }
 
 const ALERTS: &str = "reports";
-/// Reports may fail for this long before that is an alert, and one that was dropped is for as long.
+/// Reports may fail for this long before an alert is raised. The alert for a dropped report lasts as long.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Why reports are not being stored, though the server is there.
@@ -53,19 +53,31 @@ impl Trouble {
     }
 }
 
+/// The last decision that was sent about a subject.
+struct Decided {
+    action: String,
+    reason: String,
+    at: Instant,
+}
+
 #[derive(Default)]
 struct Queue {
     next: u64,
+    /// Each report with its key, by its place in the queue.
     waiting: BTreeMap<u64, (String, Report)>,
+    /// The place of each waiting report, by its key.
     places: HashMap<String, u64>,
+    /// What was last delivered under each key, and when.
     delivered: HashMap<String, (Report, Instant)>,
-    /// Each subject's last action and reason.
-    decided: HashMap<String, (String, String, Instant)>,
+    /// By subject.
+    decided: HashMap<String, Decided>,
 }
 
 impl Queue {
     fn remove(&mut self, place: u64) -> Option<(String, Report)> {
-        self.waiting.remove(&place).inspect(|(key, _)| _ = self.places.remove(key))
+        let (key, report) = self.waiting.remove(&place)?;
+        self.places.remove(&key);
+        Some((key, report))
     }
 }
 
@@ -94,7 +106,8 @@ impl Outbox {
         }
         let decision = queue.waiting.iter().find(|(_, (_, report))| matches!(report, Report::Decision(_)));
         let victim = decision.or(queue.waiting.last_key_value()).map(|(place, _)| *place);
-        victim.and_then(|place| queue.remove(place)).map_or(0, |_| 1)
+        let dropped = victim.and_then(|place| queue.remove(place));
+        u64::from(dropped.is_some())
     }
 
     /// Whether a report with this key is queued, or so recent that the stream may not show it yet.
@@ -104,20 +117,21 @@ impl Outbox {
             || queue.delivered.get(key).is_some_and(|(_, at)| at.elapsed() < ECHO_TIME)
     }
 
+    /// Whether the decision is no recent repeat of its subject's last. If so, it is remembered as the last.
     pub fn is_news(&self, decision: &pb::Decision) -> bool {
         let decided = &mut self.queue.lock().decided;
-        let is_repeat = |(action, reason, at): &(String, String, Instant)| {
+        let is_repeat = |Decided { action, reason, at }: &Decided| {
             *action == decision.action && *reason == decision.reason && at.elapsed() < REPEAT_DECISIONS
         };
         if decided.get(&decision.subject).is_some_and(is_repeat) {
             return false;
         }
         if decided.len() == decided.capacity() {
-            decided.retain(|_, (.., at)| at.elapsed() < REPEAT_DECISIONS);
+            decided.retain(|_, last| last.at.elapsed() < REPEAT_DECISIONS);
         }
         decided.insert(
             decision.subject.clone(),
-            (decision.action.clone(), decision.reason.clone(), Instant::now()),
+            Decided { action: decision.action.clone(), reason: decision.reason.clone(), at: Instant::now() },
         );
         true
     }
@@ -151,24 +165,20 @@ impl Outbox {
             }
             let reports =
                 batch.iter().map(|(_, report)| pb::Report { report: Some(report.clone()) }).collect();
-            match agent
-                .server
-                .agents()
-                .report(pb::ReportRequest { origin: Some(agent.origin.clone()), reports })
-                .await
-            {
-                Ok(response) => response
-                    .into_inner()
-                    .refusals
-                    .iter()
-                    .for_each(|refusal| tracing::info!("a report was refused: {}", refusal.reason)),
+            let request = pb::ReportRequest { origin: Some(agent.origin.clone()), reports };
+            match agent.server.agents().report(request).await {
+                Ok(response) => {
+                    for refusal in response.into_inner().refusals {
+                        tracing::info!("a report was refused: {}", refusal.reason);
+                    }
+                }
                 // One report may be at fault, and halving finds it.
-                Err(status) if is_own_fault(&status, sent_at.elapsed()) && batch.len() > 1 => {
+                Err(status) if is_batch_at_fault(&status, sent_at.elapsed()) && batch.len() > 1 => {
                     size = batch.len() / 2;
                     continue;
                 }
                 // Sending it again would only block the reports behind it. What matters is offered anew.
-                Err(status) if is_own_fault(&status, sent_at.elapsed()) => {
+                Err(status) if is_batch_at_fault(&status, sent_at.elapsed()) => {
                     tracing::error!("a report cannot be stored, and is dropped: {}", status.message());
                     agent.metrics.dropped_reports.inc();
                     trouble.last_drop = Some(Instant::now());

@@ -28,10 +28,18 @@ pub struct Shelf {
     api: Api<ConfigMap>,
     name: String,
     cluster: String,
-    /// The head's resource version and shards, as last read or written.
-    head: Option<(Option<String>, BTreeSet<String>)>,
+    /// `None` before the first read, and after a save that failed.
+    head: Option<Head>,
     /// Whether shards may be left from a save that did not finish.
     may_have_strays: bool,
+}
+
+/// The head ConfigMap, as last read or written.
+#[derive(Default)]
+struct Head {
+    /// `None` if there is no head yet.
+    resource_version: Option<String>,
+    shards: BTreeSet<String>,
 }
 
 pub(crate) struct Shard {
@@ -72,7 +80,7 @@ pub async fn has_run(kube: &Kube, kind: AgentType, namespace: &str) -> anyhow::R
     Ok(kube.config_map(namespace, &name(kind, CONFIG)).await?.is_some())
 }
 
-/// Every such namespace.
+/// Every namespace in which an agent of this kind has kept its config.
 pub async fn homes(kube: &Kube, kind: AgentType) -> anyhow::Result<Vec<String>> {
     let named = ListParams::default().fields(&format!("metadata.name={}", name(kind, CONFIG)));
     let found = Api::<ConfigMap>::all(kube.client()).list_metadata(&named).await.map_err(explain)?;
@@ -107,7 +115,7 @@ pub async fn kept_resources(
     Some(resources.collect())
 }
 
-/// Their names.
+/// The names of the objects that [`kept_resources`] returns.
 pub async fn kept_names(
     kube: &Kube,
     agent: AgentType,
@@ -141,7 +149,8 @@ impl Shelf {
             .flat_map(|head| field(head, "shards").split_whitespace())
             .map(str::to_owned)
             .collect();
-        self.head = Some((head.as_ref().and_then(|head| head.metadata.resource_version.clone()), shards));
+        let resource_version = head.as_ref().and_then(|head| head.metadata.resource_version.clone());
+        self.head = Some(Head { resource_version, shards });
         Ok(head)
     }
 
@@ -154,28 +163,23 @@ impl Shelf {
         }
         let mut bytes = content(&head).to_vec();
         for name in field(&head, "shards").split_whitespace() {
-            match self
-                .api
-                .get_opt(name)
-                .await
-                .map_err(explain)?
-                .filter(|shard| self.shard_name(&digest([content(shard)], DIGEST_CHARS)) == name)
+            let found = self.api.get_opt(name).await.map_err(explain)?;
+            if let Some(shard) = &found
+                && self.shard_name(&digest([content(shard)], DIGEST_CHARS)) == name
             {
-                Some(shard) => bytes.extend(content(&shard)),
-                None if self
-                    .read_head()
-                    .await?
-                    .is_some_and(|now| now.metadata.resource_version == head.metadata.resource_version) =>
-                {
-                    tracing::warn!(
-                        "the ConfigMap {name} is missing or changed, so {} is not used",
-                        self.name
-                    );
-                    self.head = Some((head.metadata.resource_version, BTreeSet::new()));
-                    return Ok(None);
-                }
-                None => bail!("{} changed while it was read", self.name),
+                bytes.extend(content(shard));
+                continue;
             }
+            // A save deletes the shards that it replaces, so this is damage only if the head is unchanged.
+            let latest = self.read_head().await?;
+            if latest.is_none_or(|latest| latest.metadata.resource_version != head.metadata.resource_version)
+            {
+                bail!("{} changed while it was read", self.name);
+            }
+            tracing::warn!("the ConfigMap {name} is missing or changed, so {} is not used", self.name);
+            self.head =
+                Some(Head { resource_version: head.metadata.resource_version, shards: BTreeSet::new() });
+            return Ok(None);
         }
         Ok(Some(bytes))
     }
@@ -196,8 +200,8 @@ impl Shelf {
         more: &[&Shard],
     ) -> anyhow::Result<()> {
         records.sort();
-        let buckets = (records.iter().map(|(_, bytes)| bytes.len()).sum::<usize>().div_ceil(TARGET_BYTES))
-            .next_power_of_two();
+        let total_bytes: usize = records.iter().map(|(_, bytes)| bytes.len()).sum();
+        let buckets = total_bytes.div_ceil(TARGET_BYTES).next_power_of_two();
         let mut contents = vec![Vec::new(); buckets];
         for (key, bytes) in records {
             let hash = if buckets == 1 { 0 } else { usize::from_str_radix(&digest([key], 6), 16)? };
@@ -212,7 +216,7 @@ impl Shelf {
             self.read_head().await?;
         }
         // A save that fails leaves `head` unknown.
-        let (resource_version, stored) = self.head.take().unwrap_or_default();
+        let Head { resource_version, shards: stored } = self.head.take().unwrap_or_default();
         let failed = |error| explain(error).context(format!("cannot write the ConfigMap {}", self.name));
         let mut names = Vec::new();
         for shard in shards {
@@ -224,7 +228,7 @@ impl Shelf {
         }
         let written = self.write_head(resource_version, &inline, &names).await.map_err(failed)?;
         let names = BTreeSet::from_iter(names);
-        self.head = Some((written.metadata.resource_version, names.clone()));
+        self.head = Some(Head { resource_version: written.metadata.resource_version, shards: names.clone() });
         self.delete_unused(stored, &names).await;
         Ok(())
     }

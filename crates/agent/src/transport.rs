@@ -94,7 +94,7 @@ impl Transport {
     }
 }
 
-/// With the layers of kube's own client but two. Its retries would hide a broken watch, and its
+/// Builds kube's own client without two of its layers. Its retries would hide a broken watch, and its
 /// tracing logs as errors the failures that callers handle.
 fn connect(mut config: Config, idle: Duration) -> kube::Result<Client> {
     if config.proxy_url.is_some() {

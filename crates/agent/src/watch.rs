@@ -27,6 +27,7 @@ use crate::kubernetes::has_code;
 
 /// Spread, so that an agent's watches do not all start again at once.
 const WATCH_SECONDS: std::ops::RangeInclusive<u32> = 15..=20;
+/// An open watch that says nothing for this long has outlived [`WATCH_SECONDS`], and is taken for dead.
 const SILENCE: Duration = Duration::from_secs(25);
 const START_LIMIT: Duration = Duration::from_secs(10);
 const PAGE_LIMIT: Duration = Duration::from_secs(30);
@@ -87,6 +88,7 @@ enum State<K> {
     /// With the token of the next page.
     Listing(Option<String>),
     Listed,
+    /// With the time at which the watch began.
     Watching(BoxStream<'static, kube::Result<WatchEvent<K>>>, Instant),
 }
 

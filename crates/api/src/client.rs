@@ -62,14 +62,17 @@ pub fn read_token(path: &Path) -> Result<String, Error> {
 
 /// Adds the token and the trace context to each call. The file is read each time, so that a token can be rotated.
 #[derive(Clone)]
-pub struct Bearer(Option<Arc<Path>>, Option<Context>);
+pub struct Bearer {
+    token_file: Option<Arc<Path>>,
+    trace: Option<Context>,
+}
 
 impl tonic::service::Interceptor for Bearer {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        if let Some(value) = self.1.and_then(|context| context.to_string().parse().ok()) {
+        if let Some(value) = self.trace.and_then(|context| context.to_string().parse().ok()) {
             request.metadata_mut().insert("traceparent", value);
         }
-        if let Some(path) = &self.0 {
+        if let Some(path) = &self.token_file {
             let token = read_token(path).map_err(|error| Status::unauthenticated(error.to_string()))?;
             if let Ok(mut value) = AsciiMetadataValue::try_from(format!("Bearer {token}")) {
                 value.set_sensitive(true);
@@ -104,10 +107,11 @@ impl Client {
             true => options.server.clone(),
             false => format!("{}://{}", if secure { "https" } else { "http" }, options.server),
         };
-        let url = url::Url::parse(&address)
-            .ok()
-            .filter(|url| url.authority().rsplit('@').next() == Some(url.authority()));
-        let url = url.filter(|url| matches!(url.scheme(), "http" | "https")).ok_or(Error::Address)?;
+        let url = url::Url::parse(&address).map_err(|_| Error::Address)?;
+        let has_credentials = url.authority().contains('@');
+        if has_credentials || !matches!(url.scheme(), "http" | "https") {
+            return Err(Error::Address);
+        }
         let mut endpoint = Endpoint::from_shared(address.clone())
             .map_err(|_| Error::Address)?
             .connect_timeout(Duration::from_secs(5))
@@ -124,7 +128,8 @@ impl Client {
                 return Err(Error::TokenInTheClear);
             }
         }
-        let bearer = Bearer(options.token_file.as_deref().map(Arc::from), options.trace);
+        let bearer =
+            Bearer { token_file: options.token_file.as_deref().map(Arc::from), trace: options.trace };
         Ok(Client {
             transport: InterceptedService::new(endpoint.connect_lazy(), bearer),
             address: address.into(),

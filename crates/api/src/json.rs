@@ -16,14 +16,21 @@ pub static POOL: LazyLock<DescriptorPool> = LazyLock::new(|| {
     DescriptorPool::decode(crate::DESCRIPTORS).expect("the build script wrote valid descriptors")
 });
 
+/// What becomes of a field that is zero or empty.
+#[derive(Clone, Copy, PartialEq)]
+enum Zeros {
+    Omitted,
+    Written,
+}
+
 /// The fields that are set, as a spec has them.
 pub fn to_json<M: Message + Name>(message: &M) -> Json {
-    reflect(message).map_or(Json::Null, |message| write_message(&message, false))
+    reflect(message).map_or(Json::Null, |message| write_message(&message, Zeros::Omitted))
 }
 
 /// The same with zeros, empty text and empty lists written out, so that scripts find every key.
 pub fn to_full_json<M: Message + Name>(message: &M) -> Json {
-    reflect(message).map_or(Json::Null, |message| write_message(&message, true))
+    reflect(message).map_or(Json::Null, |message| write_message(&message, Zeros::Written))
 }
 
 /// What `json` has of the message's fields. Anything else is left out.
@@ -37,8 +44,9 @@ fn reflect<M: Message + Name>(message: &M) -> Option<DynamicMessage> {
         .ok()
 }
 
+/// The content of a `Given…` wrapper. `None` for any other message.
 fn wrapped_field(descriptor: &MessageDescriptor) -> Option<FieldDescriptor> {
-    descriptor.get_field_by_name("items").filter(|_| descriptor.name().starts_with("Given"))
+    if descriptor.name().starts_with("Given") { descriptor.get_field_by_name("items") } else { None }
 }
 
 /// `TimedOut` for the value `RUN_STATE_TIMED_OUT` of `RunState`.
@@ -75,20 +83,23 @@ fn enum_number(descriptor: &EnumDescriptor, word: &str) -> i32 {
         .unwrap_or(0)
 }
 
-fn write_message(message: &DynamicMessage, full: bool) -> Json {
+fn write_message(message: &DynamicMessage, zeros: Zeros) -> Json {
     let descriptor = message.descriptor();
-    let write_field = |field: &FieldDescriptor| write_value(&message.get_field(field), &field.kind(), full);
+    let write_field = |field: &FieldDescriptor| write_value(&message.get_field(field), &field.kind(), zeros);
     match descriptor.full_name() {
         "google.protobuf.Timestamp" => {
             crate::convert::time(message.transcode_to().ok()).map(|t| t.to_string()).into()
         }
         "google.protobuf.Struct" => message.transcode_to().map_or(Json::Null, write_struct),
-        _ => wrapped_field(&descriptor).map(|field| write_field(&field)).unwrap_or_else(|| {
-            let shown = descriptor
-                .fields()
-                .filter(|field| message.has_field(field) || (full && !field.supports_presence()));
-            shown.map(|field| (field.json_name().to_owned(), write_field(&field))).collect()
-        }),
+        _ => match wrapped_field(&descriptor) {
+            Some(field) => write_field(&field),
+            None => {
+                let shown = descriptor.fields().filter(|field| {
+                    message.has_field(field) || (zeros == Zeros::Written && !field.supports_presence())
+                });
+                shown.map(|field| (field.json_name().to_owned(), write_field(&field))).collect()
+            }
+        },
     }
 }
 
@@ -97,7 +108,7 @@ fn float(n: f64) -> Json {
     if n.is_finite() { n.into() } else { n.to_string().into() }
 }
 
-fn write_value(value: &Value, kind: &Kind, full: bool) -> Json {
+fn write_value(value: &Value, kind: &Kind, zeros: Zeros) -> Json {
     match value {
         Value::Bool(flag) => (*flag).into(),
         Value::I32(n) => (*n).into(),
@@ -111,15 +122,15 @@ fn write_value(value: &Value, kind: &Kind, full: bool) -> Json {
         Value::EnumNumber(n) => {
             kind.as_enum().and_then(|e| enum_word(e, *n)).unwrap_or_else(|| n.to_string()).into()
         }
-        Value::Message(message) => write_message(message, full),
-        Value::List(items) => items.iter().map(|item| write_value(item, kind, full)).collect(),
+        Value::Message(message) => write_message(message, zeros),
+        Value::List(items) => items.iter().map(|item| write_value(item, kind, zeros)).collect(),
         Value::Map(entries) => {
             let mut entries: Vec<_> = entries.iter().collect();
             entries.sort_by_key(|(key, _)| *key);
             entries
                 .into_iter()
                 .map(|(key, v)| {
-                    (key.as_str().unwrap_or_default().to_owned(), write_value(v, &Kind::String, full))
+                    (key.as_str().unwrap_or_default().to_owned(), write_value(v, &Kind::String, zeros))
                 })
                 .collect()
         }

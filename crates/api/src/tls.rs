@@ -50,7 +50,14 @@ impl KeyFiles {
 /// Compares the files at each handshake: two small reads, and no window of serving an old certificate.
 struct Reloading {
     files: KeyFiles,
-    loaded: Mutex<([Vec<u8>; 2], Arc<CertifiedKey>)>,
+    loaded: Mutex<Loaded>,
+}
+
+struct Loaded {
+    /// What the files held when they were last read, valid or not.
+    contents: [Vec<u8>; 2],
+    /// From the last contents that were valid.
+    key: Arc<CertifiedKey>,
 }
 
 impl std::fmt::Debug for Reloading {
@@ -62,21 +69,23 @@ impl std::fmt::Debug for Reloading {
 impl ResolvesServerCert for Reloading {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         let mut loaded = self.loaded.lock();
-        if let Some(contents) = self.files.read().ok().filter(|contents| *contents != loaded.0) {
+        if let Ok(contents) = self.files.read()
+            && contents != loaded.contents
+        {
             match self.files.parse(&contents) {
-                Ok(key) => loaded.1 = key,
+                Ok(key) => loaded.key = key,
                 Err(error) => tracing::warn!("keeping the previous certificate: {error}"),
             }
-            loaded.0 = contents;
+            loaded.contents = contents;
         }
-        Some(loaded.1.clone())
+        Some(loaded.key.clone())
     }
 }
 
 pub fn acceptor(files: KeyFiles, protocol: &[u8]) -> io::Result<TlsAcceptor> {
     let contents = files.read()?;
     let key = files.parse(&contents)?;
-    let resolver = Arc::new(Reloading { files, loaded: Mutex::new((contents, key)) });
+    let resolver = Arc::new(Reloading { files, loaded: Mutex::new(Loaded { contents, key }) });
     let builder =
         rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let mut config = builder

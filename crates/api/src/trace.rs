@@ -65,7 +65,9 @@ impl Span {
     }
 
     pub fn emit(self) {
-        if let Some(sink) = SINK.get().filter(|_| self.context.sampled) {
+        if self.context.sampled
+            && let Some(sink) = SINK.get()
+        {
             sink(self);
         }
     }

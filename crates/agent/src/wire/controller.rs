@@ -1,3 +1,5 @@
+//! Workload controllers, custom owners, ControllerRevisions and PodDisruptionBudgets.
+
 use std::sync::Arc;
 use std::time::Duration;
 

@@ -1,3 +1,5 @@
+//! Keeps one copy of each value that many objects have in common.
+
 use std::collections::HashSet;
 use std::hash::Hash;
 use std::sync::Arc;

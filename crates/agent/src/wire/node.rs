@@ -1,3 +1,5 @@
+//! Nodes and Namespaces.
+
 use serde::Deserialize;
 use serde_json::Value as Json;
 use slipway_core::canary::condition_type;

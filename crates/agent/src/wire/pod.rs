@@ -1,3 +1,5 @@
+//! Pods, with what they need of a node as kube-scheduler counts it.
+
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -176,7 +178,9 @@ impl Pod {
         });
         let mut requests = effective_requests(running, init);
         let pod_level: Resources = spec.resources.requests.iter().collect();
-        spec.resources.requests.keys().for_each(|name| requests.set(name, pod_level.get(name)));
+        for name in spec.resources.requests.keys() {
+            requests.set(name, pod_level.get(name));
+        }
         requests.add(&spec.overhead.iter().collect());
         Resources { pods: 1, ..requests }
     }
@@ -209,10 +213,13 @@ impl Pod {
     pub(super) fn needs(&self) -> Needs {
         /// A rule in a form from a later Kubernetes makes the pod one that is not modelled.
         fn rule<T: DeserializeOwned + Default>(json: &Json, unmodelled: &mut Option<String>) -> T {
-            let read = Option::<T>::deserialize(json).map_err(|error| {
-                *unmodelled = Some(format!("a placement rule that cannot be read ({error})"))
-            });
-            read.ok().flatten().unwrap_or_default()
+            match Option::<T>::deserialize(json) {
+                Ok(read) => read.unwrap_or_default(),
+                Err(error) => {
+                    *unmodelled = Some(format!("a placement rule that cannot be read ({error})"));
+                    T::default()
+                }
+            }
         }
         let spec = &self.spec;
         let mut unmodelled = (!spec.resource_claims.is_empty()).then(|| model::DEVICE_CLAIMS.to_owned());
@@ -310,14 +317,8 @@ impl Wire for Pod {
             .filter(|scheduled| scheduled.status == "False" && scheduled.reason == "Unschedulable");
         let claim = |volume: &Volume| {
             let ephemeral = volume.ephemeral.map(|_| format!("{}-{}", metadata.name, volume.name));
-            Some(qualified(
-                &metadata.namespace,
-                &volume
-                    .persistent_volume_claim
-                    .as_ref()
-                    .map(|source| source.claim_name.clone())
-                    .or(ephemeral)?,
-            ))
+            let named = volume.persistent_volume_claim.as_ref().map(|source| source.claim_name.clone());
+            Some(qualified(&metadata.namespace, &named.or(ephemeral)?))
         };
         let mut name = |name: Option<String>| {
             name.filter(|name| !name.is_empty()).map(|name| interner.names.share(name))

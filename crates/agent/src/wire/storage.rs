@@ -1,3 +1,5 @@
+//! Claims, volumes, storage classes, and the attachments that nodes have and may have.
+
 use slipway_core::cluster::{
     self as model, AttachLimits, EBS_DRIVER, Name, NodeOperator, NodeRequirement, NodeSelector, NodeTerm,
 };
