@@ -30,7 +30,7 @@ pub const SCHEDULER: &str = "slipway-bypass-scheduler";
 /// An API server takes a moment to act on a changed webhook or policy.
 const ADMISSION_LAG: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(30);
-/// Each new leader reports a bypass that has ended this recently, since no agent may have been alive to.
+/// Each new leader reports a bypass that has ended this recently, since no agent may have been running then.
 const NEWS_FOR: Duration = Duration::from_secs(24 * 3600);
 const MAX_WRITES: usize = 32;
 
@@ -137,12 +137,8 @@ impl Switch {
             "metadata": {"name": SCHEDULER, "labels": labels, "ownerReferences": Vec::from_iter(found.owner_ref(&()))},
             "spec": {"replicas": 1, "selector": {"matchLabels": labels}, "template": found.template},
         }))?;
-        match self
-            .kube
-            .namespaced::<Deployment>(&self.namespace)
-            .create(&Default::default(), &deployment)
-            .await
-        {
+        let deployments = self.kube.namespaced::<Deployment>(&self.namespace);
+        match deployments.create(&Default::default(), &deployment).await {
             Err(error) if !has_code(&error, 409) => Err(explain(error)),
             _ => Ok(true),
         }
@@ -150,12 +146,8 @@ impl Switch {
 
     /// `false` if it was not running.
     pub async fn stop_scheduler(&self) -> anyhow::Result<bool> {
-        match self
-            .kube
-            .namespaced::<Deployment>(&self.namespace)
-            .delete(SCHEDULER, &DeleteParams::background())
-            .await
-        {
+        let deployments = self.kube.namespaced::<Deployment>(&self.namespace);
+        match deployments.delete(SCHEDULER, &DeleteParams::background()).await {
             Err(error) if has_code(&error, 404) => Ok(false),
             deleted => deleted.map(|_| true).map_err(explain),
         }
@@ -200,6 +192,7 @@ impl Switch {
         }
     }
 
+    /// `false` if the pod has gone.
     async fn free(&self, pod: Pod) -> anyhow::Result<bool> {
         let (namespace, name) = (pod.namespace().unwrap_or_default(), pod.name_any());
         let patch = Patch::Strategic(json!({

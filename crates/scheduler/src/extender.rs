@@ -30,9 +30,8 @@ struct Binding {
 
 /// If the scheduler hangs up, this future is dropped and nothing is bound.
 async fn bind(State(permits): State<Arc<Permits>>, Json(binding): Json<Binding>) -> Json<Value> {
-    Json(
-        json!({"Error": permits.bind(binding.pod_uid.into(), binding.node.into()).await.err().unwrap_or_default()}),
-    )
+    let bound = permits.bind(binding.pod_uid.into(), binding.node.into()).await;
+    Json(json!({"Error": bound.err().unwrap_or_default()}))
 }
 
 fn pod_of(arguments: &Value) -> Result<Pod, String> {

@@ -35,11 +35,20 @@ enum Write {
     Status { condition: Option<Condition>, drop_reservation: bool },
 }
 
+/// A hold that a workload has had an Event for.
+#[derive(PartialEq, Eq, Hash)]
+struct Announcement {
+    owner_uid: Name,
+    revision_id: String,
+    reason: &'static str,
+}
+
+/// The pods that a sweep found held.
 #[derive(Default)]
 pub struct Waiting {
     pub total: u32,
     pub by_gate: BTreeMap<String, u32>,
-    /// One of them needs a check that the last survey did not start.
+    /// A waiting pod needs a check that the last survey did not start.
     pub needs_survey: bool,
 }
 
@@ -57,8 +66,7 @@ pub struct Sweeper {
     /// The version of each pod that was last written to, and when.
     written: HashMap<Name, (String, Instant)>,
     outlooks: Outlooks,
-    /// The holds that a workload has had an Event for: its UID, the revision and the reason.
-    announced: HashSet<(Name, String, &'static str)>,
+    announced: HashSet<Announcement>,
 }
 
 impl Sweeper {
@@ -113,21 +121,20 @@ impl Sweeper {
         let (mut waiting, mut writes, mut starting) = (Waiting::default(), Vec::new(), Vec::new());
         for pod in view.cluster.pods.values().filter(|pod| pod.deleted.is_none()) {
             let is_gated = pod.is_gated();
-            let (says_held, has_reservation) = (
-                pod.checks_condition.as_ref().is_some_and(|condition| !condition.holds),
-                pod.annotation(RESERVED_NODE).is_some(),
-            );
-            let passed = || {
-                says_held.then(|| Condition {
+            let says_held = pod.checks_condition.as_ref().is_some_and(|condition| !condition.holds);
+            let has_reservation = pod.annotation(RESERVED_NODE).is_some();
+            let clear_marks = || {
+                let condition = says_held.then(|| Condition {
                     holds: true,
                     reason: "Released".into(),
                     message: "no check holds this pod".into(),
-                })
+                });
+                Write::Status { condition, drop_reservation: has_reservation }
             };
             if !pod.is_waiting() || !(is_gated || view.judge.is_permit(pod)) {
-                writes.extend((says_held || has_reservation).then(|| {
-                    (pod, Write::Status { condition: passed(), drop_reservation: has_reservation })
-                }));
+                if says_held || has_reservation {
+                    writes.push((pod, clear_marks()));
+                }
                 continue;
             }
             let assessment = assessor.assess(pod);
@@ -140,29 +147,29 @@ impl Sweeper {
                     starting.push(pod);
                 }
                 // A pod that is about to be bound is left alone: a write would make that bind conflict.
-                writes.extend(if is_gated {
-                    Some((pod, Write::Ungate))
-                } else {
-                    (says_held && pod.unschedulable).then(|| {
-                        (pod, Write::Status { condition: passed(), drop_reservation: has_reservation })
-                    })
-                });
+                if is_gated {
+                    writes.push((pod, Write::Ungate));
+                } else if says_held && pod.unschedulable {
+                    writes.push((pod, clear_marks()));
+                }
                 continue;
             };
             waiting.total += 1;
-            assessment.gates.iter().for_each(|gate| *waiting.by_gate.entry(gate.clone()).or_default() += 1);
+            for gate in &assessment.gates {
+                *waiting.by_gate.entry(gate.clone()).or_default() += 1;
+            }
             let advice = advice_for_outdated_pod(view.cluster, pod);
             self.announce(&earlier, &assessment, hold);
             let outlook = if is_gated { self.outlooks.obstacle(view, &board, pod) } else { None };
-            let condition = Some(self.condition(view, &assessment, hold, advice.or(outlook)))
-                .filter(|wanted| pod.checks_condition.as_deref() != Some(wanted));
+            let wanted = self.condition(view, &assessment, hold, advice.or(outlook));
+            let condition =
+                if pod.checks_condition.as_deref() == Some(&wanted) { None } else { Some(wanted) };
             let drop_reservation = has_reservation
                 && (pod.unschedulable
                     || crate::permit::forfeit(pod, hold, self.reservation_limit, view, wake).is_some());
-            writes.extend(
-                (condition.is_some() || drop_reservation)
-                    .then_some((pod, Write::Status { condition, drop_reservation })),
-            );
+            if condition.is_some() || drop_reservation {
+                writes.push((pod, Write::Status { condition, drop_reservation }));
+            }
         }
         let alert = self.overdue.update(&starting, view.now, wake);
         self.agent.set_alerts("overdue", Vec::from_iter(alert));
@@ -178,14 +185,13 @@ impl Sweeper {
     }
 
     /// People look at a Deployment's Events before they look at its pods'.
-    fn announce(
-        &mut self,
-        earlier: &HashSet<(Name, String, &'static str)>,
-        assessment: &Assessment,
-        hold: &Hold,
-    ) {
+    fn announce(&mut self, earlier: &HashSet<Announcement>, assessment: &Assessment, hold: &Hold) {
         let Some(owner) = &assessment.lineage.top_owner else { return };
-        let key = (owner.uid.clone(), assessment.revision_id.clone(), hold.reason());
+        let key = Announcement {
+            owner_uid: owner.uid.clone(),
+            revision_id: assessment.revision_id.clone(),
+            reason: hold.reason(),
+        };
         let is_new = !earlier.contains(&key);
         if self.announced.insert(key) && is_new {
             let identity = &assessment.lineage.identity;
@@ -195,6 +201,7 @@ impl Sweeper {
         }
     }
 
+    /// The condition that a held pod should have. It also reports the hold as a decision.
     fn condition(
         &self,
         view: &View<'_>,
@@ -222,7 +229,10 @@ impl Sweeper {
     }
 
     fn is_due(&self, pod: &Pod, write: &Write, now: Timestamp, wake: &mut Wake) -> bool {
-        let only_rewords = matches!(write, Write::Status { condition: Some(new), .. } if pod.checks_condition.as_ref().is_some_and(|old| old.reason == new.reason));
+        let only_rewords = match (write, &pod.checks_condition) {
+            (Write::Status { condition: Some(new), .. }, Some(old)) => old.reason == new.reason,
+            _ => false,
+        };
         let is_recent = self.queue.is_in_flight(pod)
             || self
                 .written
@@ -248,7 +258,7 @@ impl Sweeper {
     }
 }
 
-/// Without what each check saw last, which keeps changing.
+/// The hold in words, without what each check saw last, which keeps changing.
 fn in_short(hold: &Hold) -> String {
     match hold {
         Hold::Waiting(checks) => {

@@ -1,3 +1,5 @@
+//! The gate's Prometheus metrics.
+
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;

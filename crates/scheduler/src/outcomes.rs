@@ -12,17 +12,36 @@ use crate::metrics::Metrics;
 #[derive(Default)]
 pub struct Outcomes {
     generation: Option<u64>,
-    known: HashMap<String, Option<&'static str>>,
+    /// By revision. `None` for one whose hold has not ended.
+    known: HashMap<String, Option<Outcome>>,
 }
 
-fn outcome(revision: &Revision) -> Option<&'static str> {
+/// How a revision's hold has ended.
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    Adopted,
+    Released,
+    Failed,
+}
+
+impl Outcome {
+    fn as_str(self) -> &'static str {
+        match self {
+            Outcome::Adopted => "adopted",
+            Outcome::Released => "released",
+            Outcome::Failed => "failed",
+        }
+    }
+}
+
+fn outcome(revision: &Revision) -> Option<Outcome> {
     let has_run = |is_such: fn(RunState) -> bool| {
         revision.runs.values().any(|run| run.role == RunRole::Required && is_such(run.state))
     };
     match revision.released_at {
-        Some(_) if has_run(|state| state == RunState::Adopted) => Some("adopted"),
-        Some(_) => Some("released"),
-        None => has_run(RunState::has_failed).then_some("failed"),
+        Some(_) if has_run(|state| state == RunState::Adopted) => Some(Outcome::Adopted),
+        Some(_) => Some(Outcome::Released),
+        None => has_run(RunState::has_failed).then_some(Outcome::Failed),
     }
 }
 
@@ -53,22 +72,26 @@ impl Outcomes {
     }
 }
 
-fn report(revision: &Revision, outcome: &'static str, metrics: &Metrics) {
-    metrics.deployments.get_or_create(&[("outcome", outcome)]).inc();
-    if let Some(released) =
-        revision.released_at.filter(|_| outcome == "released" && revision.revocations == 0)
+fn report(revision: &Revision, outcome: Outcome, metrics: &Metrics) {
+    metrics.deployments.get_or_create(&[("outcome", outcome.as_str())]).inc();
+    if outcome == Outcome::Released
+        && revision.revocations == 0
+        && let Some(released) = revision.released_at
     {
         metrics.hold_seconds.observe(elapsed(revision.created_at, released).as_secs_f64());
     }
     let span = |name: &str, parent| {
         let span = Span { end: revision.released_at, ..Span::new(name, parent) }.since(revision.created_at);
-        span.with("revision", &revision.id).with("workload", &revision.identity).with("outcome", outcome)
+        span.with("revision", &revision.id)
+            .with("workload", &revision.identity)
+            .with("outcome", outcome.as_str())
     };
     let hold = revision.runs.values().fold(span("hold", Some(revision.trace())), |hold, run| {
         hold.with(&format!("check.{}", run.check), format!("{}: {}", run.state, run.message))
     });
-    hold.failed((outcome == "failed").then_some("a check did not pass")).emit();
-    // Its id is fixed, so it is sent only at the first release. Until then a failed revision may yet be retried.
+    hold.failed((outcome == Outcome::Failed).then_some("a check did not pass")).emit();
+    // The root span has a fixed id, so it is sent only at the first release. Until then a failed revision
+    // may yet be retried.
     if revision.released_at.is_some() && revision.revocations == 0 {
         let root = span("revision", Context::parse(&revision.traceparent))
             .with("images", revision.identity.images.join(" "));

@@ -80,9 +80,14 @@ fn obstacle(view: &View<'_>, board: &Board<'_>, pod: &Arc<Pod>) -> Option<String
         if status.fleet.is_some() {
             return None;
         }
-        let misfits: Option<Vec<_>> =
-            status.shapes.iter().map(|shape| probe.check(&new_node(shape)).err()).collect();
-        reasons.extend(misfits?.first().map(|misfit| format!("{}: {misfit}", group.meta().name)));
+        let mut first_misfit = None;
+        for shape in &status.shapes {
+            match probe.check(&new_node(shape)) {
+                Ok(()) => return None,
+                Err(misfit) => first_misfit = first_misfit.or(Some(misfit)),
+            }
+        }
+        reasons.extend(first_misfit.map(|misfit| format!("{}: {misfit}", group.meta().name)));
     }
     let on_a_node = || {
         board

@@ -27,17 +27,20 @@ use crate::release::{record_release, traced};
 const INDEX_LAG: Duration = Duration::from_secs(5);
 const MAX_WRITES: usize = 32;
 
+/// What the sweep tells a waiting call to do.
 enum Step {
     Reserve(Arc<Pod>),
     Bind(Arc<Pod>),
     Done(Result<(), String>),
 }
 
+/// A bind call of kube-scheduler that has yet to be answered.
 struct Call {
     pod: Name,
     node: Name,
     steps: mpsc::Sender<Step>,
     arrived: Instant,
+    /// The index has shown the pod, so its absence from now on means that it was deleted.
     is_known: bool,
     is_reserved: bool,
     /// The version of the pod for which a bind has been tried. Another is tried only for a newer one.
@@ -45,13 +48,21 @@ struct Call {
     why_held: String,
 }
 
+/// A bind that the index does not show yet.
+#[derive(Clone)]
+struct PendingBind {
+    pod: Arc<Pod>,
+    node: Name,
+    began: Instant,
+}
+
 #[derive(Default)]
 struct Calls {
     next: u64,
     /// In the order in which the scheduler placed them, which is an order in which they fit.
     waiting: BTreeMap<u64, Call>,
-    /// Binds that the index does not show yet, by pod.
-    binding: HashMap<Name, (Arc<Pod>, Name, Instant)>,
+    /// By pod UID.
+    binding: HashMap<Name, PendingBind>,
 }
 
 pub struct Permits {
@@ -89,7 +100,10 @@ impl Permits {
         let refusal = self.agent.view(|view| {
             forfeit(pod, view.judge.assess(pod).hold()?, self.reservation_limit, view, &mut Wake::default())
         });
-        refusal.filter(|_| self.agent.is_synced()).map_or(Ok(()), Err)
+        match refusal {
+            Some(why) if self.agent.is_synced() => Err(why),
+            _ => Ok(()),
+        }
     }
 
     pub fn may_preempt(&self, pod: &Pod) -> bool {
@@ -128,7 +142,7 @@ impl Permits {
                         Ok(()) => return Ok(()),
                         // The pod has changed since it was judged. It is judged again when the index shows how.
                         Err(error) if has_code(&error, 409) => {
-                            drop(self.calls.lock().binding.remove(&pod.uid))
+                            self.calls.lock().binding.remove(&pod.uid);
                         }
                         Err(error) => return Err(format!("cannot bind: {:#}", explain(error))),
                     }
@@ -147,13 +161,8 @@ impl Permits {
             patch["status"]["conditions"] = json!([{"type": "PodScheduled", "status": "False", "reason": "Reserved", "message": format!("held by Slipway, with room kept on {node}")}]);
         }
         let patch = Patch::Strategic(patch);
-        if let Err(error) = self
-            .agent
-            .kube
-            .namespaced::<k8s::Pod>(&pod.namespace)
-            .patch_status(&pod.name, &Default::default(), &patch)
-            .await
-        {
+        let pods = self.agent.kube.namespaced::<k8s::Pod>(&pod.namespace);
+        if let Err(error) = pods.patch_status(&pod.name, &Default::default(), &patch).await {
             tracing::warn!(%pod, "cannot note the reservation: {:#}", explain(error));
         }
     }
@@ -192,22 +201,26 @@ impl Permits {
 
     fn sweep(&self, view: &View<'_>, wake: &mut Wake) {
         let Calls { waiting, binding, .. } = &mut *self.calls.lock();
-        binding.retain(|uid, (.., at)| {
+        binding.retain(|uid, bind| {
             view.cluster.pods.get(uid).is_some_and(|pod| pod.node.is_none())
-                && at.elapsed() < Duration::from_secs(30)
+                && bind.began.elapsed() < Duration::from_secs(30)
         });
         let in_flight = binding.clone();
         let mut board = LazyCell::new(|| {
             let mut board = Board::new(view.cluster);
-            in_flight.values().for_each(|(pod, node, _)| {
-                board.find(node).into_iter().for_each(|slot| board.place(pod, slot))
-            });
+            for bind in in_flight.values() {
+                if let Some(slot) = board.find(&bind.node) {
+                    board.place(&bind.pod, slot);
+                }
+            }
             board
         });
         let mut assessor = Assessor::new(view.judge);
         waiting.retain(|_, call| {
+            if call.steps.is_closed() {
+                return false;
+            }
             let step = match view.cluster.pods.get(&call.pod) {
-                _ if call.steps.is_closed() => return false,
                 None if !call.is_known && call.arrived.elapsed() < INDEX_LAG => {
                     wake.at(after(view.now, INDEX_LAG));
                     return true;
@@ -219,59 +232,31 @@ impl Permits {
                     if call.tried.as_ref() == Some(&pod.resource_version) {
                         return true;
                     }
-                    match (
-                        &assessment.verdict,
-                        view.cluster.nodes.get(&call.node).filter(|node| !is_departing(node)),
-                    ) {
-                        (_, None)
-                            if call.arrived.elapsed() < INDEX_LAG
-                                && !call.is_reserved
-                                && !view.cluster.nodes.contains_key(&call.node) =>
-                        {
-                            wake.at(after(view.now, INDEX_LAG));
-                            return true;
+                    let node = view.cluster.nodes.get(&call.node);
+                    if node.is_none() && !call.is_reserved && call.arrived.elapsed() < INDEX_LAG {
+                        wake.at(after(view.now, INDEX_LAG));
+                        return true;
+                    }
+                    if node.is_none_or(|node| is_departing(node)) {
+                        Step::Done(Err(format!("the node {} has gone or is being drained", call.node)))
+                    } else if let Some(hold) = assessment.hold() {
+                        match self.step_while_held(call, pod, hold, view, wake) {
+                            Some(step) => step,
+                            None => return true,
                         }
-                        (_, None) => {
-                            Step::Done(Err(format!("the node {} has gone or is being drained", call.node)))
+                    } else if let Err(misfit) =
+                        claim_room(LazyCell::force_mut(&mut board), in_flight.get(&pod.uid), pod, &call.node)
+                    {
+                        Step::Done(Err(format!("the pod no longer fits {}: {misfit}", call.node)))
+                    } else {
+                        if assessment.verdict == Verdict::Passed {
+                            record_release(&self.agent, &view.judge, pod, &assessment);
                         }
-                        (Verdict::Held(hold), _) => {
-                            match forfeit(pod, hold, self.reservation_limit, view, wake) {
-                                Some(why) => Step::Done(Err(why)),
-                                None => {
-                                    call.why_held = hold.to_string();
-                                    // An owner that is not known yet usually is within milliseconds.
-                                    if matches!(hold, Hold::Unknown(_))
-                                        || std::mem::replace(&mut call.is_reserved, true)
-                                        || (pod.annotation(RESERVED_NODE) == Some(&call.node)
-                                            && !pod.unschedulable)
-                                    {
-                                        return true;
-                                    }
-                                    Step::Reserve(pod.clone())
-                                }
-                            }
-                        }
-                        (verdict, Some(_)) => match claim_room(
-                            LazyCell::force_mut(&mut board),
-                            in_flight.get(&pod.uid),
-                            pod,
-                            &call.node,
-                        ) {
-                            Err(misfit) => {
-                                Step::Done(Err(format!("the pod no longer fits {}: {misfit}", call.node)))
-                            }
-                            Ok(()) => {
-                                if *verdict == Verdict::Passed {
-                                    record_release(&self.agent, &view.judge, pod, &assessment);
-                                }
-                                call.tried = Some(pod.resource_version.clone());
-                                binding.insert(
-                                    pod.uid.clone(),
-                                    (pod.clone(), call.node.clone(), Instant::now()),
-                                );
-                                Step::Bind(pod.clone())
-                            }
-                        },
+                        call.tried = Some(pod.resource_version.clone());
+                        let bind =
+                            PendingBind { pod: pod.clone(), node: call.node.clone(), began: Instant::now() };
+                        binding.insert(pod.uid.clone(), bind);
+                        Step::Bind(pod.clone())
                     }
                 }
                 _ => Step::Done(Err("the pod has been deleted, or bound to another node".into())),
@@ -280,17 +265,41 @@ impl Permits {
             call.steps.try_send(step).is_ok() && goes_on
         });
     }
+
+    /// `None` if the call only has to go on waiting.
+    fn step_while_held(
+        &self,
+        call: &mut Call,
+        pod: &Arc<Pod>,
+        hold: &Hold,
+        view: &View<'_>,
+        wake: &mut Wake,
+    ) -> Option<Step> {
+        if let Some(why) = forfeit(pod, hold, self.reservation_limit, view, wake) {
+            return Some(Step::Done(Err(why)));
+        }
+        call.why_held = hold.to_string();
+        // An owner that is not known yet usually is within milliseconds.
+        if matches!(hold, Hold::Unknown(_)) || call.is_reserved {
+            return None;
+        }
+        call.is_reserved = true;
+        let is_noted = pod.annotation(RESERVED_NODE) == Some(&call.node) && !pod.unschedulable;
+        if is_noted { None } else { Some(Step::Reserve(pod.clone())) }
+    }
 }
 
 /// The default scheduler cannot see our reservation and may have used the room, so it is checked again.
 fn claim_room(
     board: &mut Board<'_>,
-    earlier: Option<&(Arc<Pod>, Name, Instant)>,
+    earlier: Option<&PendingBind>,
     pod: &Arc<Pod>,
     node: &str,
 ) -> Result<(), Misfit> {
-    if let Some((earlier, slot)) = earlier.and_then(|(earlier, node, _)| Some((earlier, board.find(node)?))) {
-        board.remove(earlier, slot);
+    if let Some(earlier) = earlier
+        && let Some(slot) = board.find(&earlier.node)
+    {
+        board.remove(&earlier.pod, slot);
     }
     let Some(slot) = board.find(node) else { return Ok(()) };
     Probe::new(board, pod).check_schedulers_choice(&board.slots()[slot])?;

@@ -32,7 +32,7 @@ struct Entry {
 pub struct Preflights(BTreeMap<String, Entry>);
 
 impl Preflights {
-    /// Those that still wait. The others are forgotten.
+    /// The previews of the workloads that still wait. The others are forgotten.
     pub fn previews(&mut self, view: &View<'_>) -> Vec<Preview> {
         let mut previews = Vec::new();
         self.0.retain(|_, entry| {

@@ -36,6 +36,7 @@ impl<'a> Reporter<'a> {
         for (name, gate) in &view.desired.config.gates {
             alerts.extend(self.report_gate(view, findings, name, gate, held.get(name).copied().unwrap_or(0)));
         }
+        // Pods that no enforcing Gate covers are listed under the empty name.
         if let Some(pods) = findings.unchecked.get("") {
             self.metrics.unchecked_pods.get_or_create(&[("gate", String::new())]).set(pods.len() as i64);
             alerts.push(pb::Alert::new("annotated checks", ran_unchecked(&Vec::from_iter(pods))));
@@ -105,7 +106,7 @@ impl<'a> Reporter<'a> {
         alerts
     }
 
-    /// An alert ends with its pods, and these last longer.
+    /// Records an Event and a decision, which outlast the alert: that ends when the pods have gone.
     fn announce(&self, view: &View<'_>, trouble: &Trouble) {
         let (action, message) = (Action::Trouble(trouble.kind), describe(trouble));
         let object = match &trouble.top_owner {

@@ -17,19 +17,29 @@ use tokio::task::{AbortHandle, JoinSet};
 
 use crate::checks::{Attempt, Checker, Slot};
 
+/// How long after its run's deadline a `job` check may take to clean up.
 const JOB_GRACE: Duration = Duration::from_secs(30);
 /// An app's run begins once no further workload has joined it for this long.
 const GATHERING: Duration = Duration::from_secs(5);
 
-/// A revision, a check, and the generation of its run.
-type RunKey = (String, String, u32);
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct RunKey {
+    revision: String,
+    check: String,
+    generation: u32,
+}
+
+struct ActiveRun {
+    task: AbortHandle,
+    /// The run has ended, and the task only waits for its result to be stored.
+    has_result: Arc<AtomicBool>,
+}
 
 pub struct Supervisor {
     agent: Arc<Agent>,
     checker: Arc<Checker>,
     tasks: JoinSet<()>,
-    /// Each with whether it has its result, and only waits for that to be stored.
-    active: HashMap<RunKey, (AbortHandle, Arc<AtomicBool>)>,
+    active: HashMap<RunKey, ActiveRun>,
 }
 
 impl Supervisor {
@@ -50,7 +60,11 @@ impl Supervisor {
             for run in usage.running.iter().filter_map(|check| revision.runs.get(check)) {
                 if run.state.is_open() {
                     let runner = view.judge.runner(revision, run);
-                    let key = (runner.id.clone(), run.check.clone(), run.generation);
+                    let key = RunKey {
+                        revision: runner.id.clone(),
+                        check: run.check.clone(),
+                        generation: run.generation,
+                    };
                     self.keep_running(&key, &runner.runs[&run.check], &usage.lineage);
                     open.insert(key);
                 } else if run.state == RunState::Passed
@@ -62,43 +76,40 @@ impl Supervisor {
             }
         }
         // A result that waits for the server outlives its pods, or the next pod would have the check run again.
-        let is_unstored = |(id, check, generation): &RunKey| {
-            let run = view.desired.revisions.get(id).and_then(|revision| revision.runs.get(check));
-            run.is_some_and(|run| run.state.is_open() && run.generation == *generation)
+        let is_unstored = |key: &RunKey| {
+            let revision = view.desired.revisions.get(&key.revision);
+            let run = revision.and_then(|revision| revision.runs.get(&key.check));
+            run.is_some_and(|run| run.state.is_open() && run.generation == key.generation)
         };
-        self.active
-            .extract_if(|key, (_, has_result)| {
-                !(open.contains(key) || has_result.load(Relaxed) && is_unstored(key))
-            })
-            .for_each(|(_, (task, _))| task.abort());
+        self.active.retain(|key, active| {
+            let is_wanted = open.contains(key) || (active.has_result.load(Relaxed) && is_unstored(key));
+            if !is_wanted {
+                active.task.abort();
+            }
+            is_wanted
+        });
     }
 
     fn keep_running(&mut self, key: &RunKey, run: &Run, lineage: &Lineage) {
-        if self.active.get(key).is_some_and(|(task, _)| !task.is_finished()) {
+        if self.active.get(key).is_some_and(|active| !active.task.is_finished()) {
             return;
         }
         let task = Task {
             agent: self.agent.clone(),
             checker: self.checker.clone(),
-            revision: key.0.clone(),
+            revision: key.revision.clone(),
             lineage: lineage.clone(),
             run: run.clone(),
         };
         let has_result = Arc::new(AtomicBool::new(false));
-        self.active.insert(key.clone(), (self.tasks.spawn(task.drive(has_result.clone())), has_result));
+        let task = self.tasks.spawn(task.drive(has_result.clone()));
+        self.active.insert(key.clone(), ActiveRun { task, has_result });
     }
 
     /// A window that has closed, or a canary that has sickened, takes its pass back until the release.
     fn reopen_if_lapsed(&self, view: &View<'_>, revision: &Revision, run: &Run, wake: &mut Wake) {
-        let Some(look) = view
-            .desired
-            .config
-            .check(&run.check)
-            .ok()
-            .and_then(|spec| momentary::look(spec, &view.desired.canaries, view.now))
-        else {
-            return;
-        };
+        let Ok(spec) = view.desired.config.check(&run.check) else { return };
+        let Some(look) = momentary::look(spec, &view.desired.canaries, view.now) else { return };
         wake.merge(look.changes);
         if let Err(saw) = look.verdict {
             let mut run = Run { consecutive_passes: 0, ..run.clone() };
@@ -146,7 +157,7 @@ impl Task {
             {
                 self.run.started_at = Some(Timestamp::now());
             }
-            // Nor does the wait for a slot.
+            // The wait for a slot does not count against the run either.
             let queued_at = Timestamp::now();
             let slot = self.checker.slot(&self.run.check, &spec, &revision).await;
             if slot.is_some() {
@@ -242,17 +253,11 @@ impl Task {
             Some(look) => {
                 Some(Outcome::of(look.verdict.is_ok(), look.verdict.clone().unwrap_or_else(|saw| saw)))
             }
-            None => Some(
-                self.checker
-                    .attempt(&Attempt {
-                        spec,
-                        revision,
-                        lineage: &self.lineage,
-                        run: &self.run,
-                        trace: span.context,
-                    })
-                    .await,
-            ),
+            None => {
+                let attempt =
+                    Attempt { spec, revision, lineage: &self.lineage, run: &self.run, trace: span.context };
+                Some(self.checker.attempt(&attempt).await)
+            }
         };
         drop(slot);
         if let Some(outcome) = outcome {

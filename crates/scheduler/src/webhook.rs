@@ -19,7 +19,7 @@ use slipway_core::text::{printable, shorten};
 
 /// A controller makes its first pod moments after it is made itself, often before our index has it.
 const OWNER_WAIT: Duration = Duration::from_secs(1);
-/// An API server may cut a longer one.
+/// An API server may cut a longer warning short.
 const MAX_WARNING_CHARS: usize = 256;
 const UNSYNCED: &str = "the agent has no config or no view of the cluster yet";
 
@@ -115,11 +115,9 @@ async fn admit_pod(agent: &Agent, request: &Request) -> Result<Answer, String> {
     let is_out_of_reach = agent.view(|view| {
         view.judge.is_exempt(&pod.namespace) || (view.judge.is_permit(&pod) && pod.node.is_none())
     });
-    if is_gated
-        || is_out_of_reach
-        || (pod.is_mirror()
-            && request.user_info.username.as_ref().is_some_and(|user| user.starts_with("system:node:")))
-    {
+    let is_from_kubelet =
+        request.user_info.username.as_ref().is_some_and(|user| user.starts_with("system:node:"));
+    if is_gated || is_out_of_reach || (pod.is_mirror() && is_from_kubelet) {
         return Ok(Answer::Allow);
     }
     let operation = match pod.scheduling_gates.is_empty() {

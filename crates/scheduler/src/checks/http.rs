@@ -71,11 +71,9 @@ impl Checker {
         let mut headers = HeaderMap::new();
         if let Some(SecretRef { name }) = secret {
             let secret = self.agent.kube.namespaced::<Secret>(&self.agent.namespace).get(name).await;
-            for (key, bytes) in secret
-                .map_err(|error| format!("cannot read the Secret {name}: {:#}", explain(error)))?
-                .data
-                .unwrap_or_default()
-            {
+            let secret =
+                secret.map_err(|error| format!("cannot read the Secret {name}: {:#}", explain(error)))?;
+            for (key, bytes) in secret.data.unwrap_or_default() {
                 let header =
                     HeaderName::try_from(&key).ok().zip(HeaderValue::from_bytes(bytes.0.trim_ascii()).ok());
                 let (key, mut value) = header

@@ -86,13 +86,26 @@ fn build(name: &str, mut template: PodTemplateSpec, attempt: &Attempt<'_>) -> Jo
     }
 }
 
-/// Whether a finished Job completed, and Kubernetes' words for how it ended.
-fn ending(job: &Job) -> Option<(bool, String)> {
+/// How the wait for a Job has ended.
+enum Ending {
+    Completed,
+    /// With the reason that Kubernetes gives.
+    Failed(String),
+    Deleted,
+    Overdue,
+}
+
+/// `None` until the Job has finished.
+fn ending(job: &Job) -> Option<Ending> {
     let mut conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
     let last = conditions.find(|condition| {
         condition.status == "True" && matches!(condition.type_.as_str(), "Complete" | "Failed")
     })?;
-    Some((last.type_ == "Complete", last.reason.clone().unwrap_or_default()))
+    if last.type_ == "Complete" {
+        Some(Ending::Completed)
+    } else {
+        Some(Ending::Failed(last.reason.clone().unwrap_or_default()))
+    }
 }
 
 /// A call that got no answer may have made the Job, so it is repeated for up to `patience`.
@@ -103,9 +116,9 @@ async fn find_or_create(jobs: &Api<Job>, name: &str, job: &Job, patience: Durati
             Err(error) if has_code(&error, 409) => jobs.get(name).await,
             created => created,
         };
-        let is_refusal = |error: &kube::Error| matches!(error, kube::Error::Api(status) if status.code < 500 && status.code != 429);
+        let is_final = |error: &kube::Error| matches!(error, kube::Error::Api(status) if status.code < 500 && status.code != 429);
         match found {
-            Err(error) if !is_refusal(&error) && began.elapsed() < patience => {
+            Err(error) if !is_final(&error) && began.elapsed() < patience => {
                 tracing::warn!(job = name, "cannot create the Job yet: {:#}", explain(error));
                 tokio::time::sleep(RETRY).await;
             }
@@ -114,7 +127,8 @@ async fn find_or_create(jobs: &Api<Job>, name: &str, job: &Job, patience: Durati
     }
 }
 
-/// Admission may have added containers, or rewritten an image's name.
+/// Whether `found` runs every container of `wanted`. Admission may have added others, or rewritten an
+/// image's name.
 fn does_all_of(found: &PodTemplateSpec, wanted: &PodTemplateSpec) -> bool {
     let call = |c: &Container| {
         (c.name.clone(), c.command.clone().unwrap_or_default(), c.args.clone().unwrap_or_default())
@@ -153,17 +167,20 @@ pub async fn run(agent: &Agent, check: &JobCheck, attempt: &Attempt<'_>) -> Resu
     let deadline = deadline.min(attempt.run.deadline(attempt.spec).unwrap_or(deadline));
     let wait = async {
         let mut versions = agent.kube.watch_one::<Job>(namespace, &name);
-        loop {
-            if let Some(ended) = ending(&versions.next().await??) {
-                return Some(ended);
+        while let Some(Some(version)) = versions.next().await {
+            if let Some(ended) = ending(&version) {
+                return ended;
             }
         }
+        Ending::Deleted
     };
     let ended = match ending(&job) {
-        Some(ended) => Ok(Some(ended)),
+        Some(ended) => ended,
         None => tokio::select! {
             biased;
-            ended = tokio::time::timeout(elapsed(Timestamp::now(), deadline), wait) => ended,
+            ended = tokio::time::timeout(elapsed(Timestamp::now(), deadline), wait) => {
+                ended.unwrap_or(Ending::Overdue)
+            }
             why = refusal_of_pod(agent, namespace, &job) => {
                 // The Job controller would go on trying, and might run it after the attempt has ended.
                 delete(&jobs, &job).await;
@@ -172,38 +189,30 @@ pub async fn run(agent: &Agent, check: &JobCheck, attempt: &Attempt<'_>) -> Resu
         },
     };
     let ended = match ended {
-        // The watch may have been silent when it ended.
-        Err(overdue) => match read_live(&jobs, &name).await {
-            Some(live) => ending(&live).map(Some).ok_or(overdue),
-            None => Ok(None),
+        // The watch may have been silent when the Job ended.
+        Ending::Overdue => match read_live(&jobs, &name).await {
+            Some(live) => ending(&live).unwrap_or(Ending::Overdue),
+            None => Ending::Deleted,
         },
         in_time => in_time,
     };
     Ok(match ended {
-        Ok(Some((true, _))) => Outcome::of(true, format!("the Job {namespace}/{name} completed")),
-        Ok(Some((false, reason))) => Outcome::of(
-            false,
-            format!(
-                "the Job {namespace}/{name} failed: {}",
-                pod_report(agent, namespace, &name).await.1.unwrap_or(reason)
-            ),
-        ),
-        Ok(None) => Outcome::error(format!("the Job {namespace}/{name} was deleted before it ended")),
-        Err(_) => {
-            let (has_started, report) = pod_report(agent, namespace, &name).await;
+        Ending::Completed => Outcome::of(true, format!("the Job {namespace}/{name} completed")),
+        Ending::Failed(reason) => {
+            let why = pod_report(agent, namespace, &name).await.trouble.unwrap_or(reason);
+            Outcome::of(false, format!("the Job {namespace}/{name} failed: {why}"))
+        }
+        Ending::Deleted => Outcome::error(format!("the Job {namespace}/{name} was deleted before it ended")),
+        Ending::Overdue => {
+            let PodReport { has_started, trouble } = pod_report(agent, namespace, &name).await;
             delete(&jobs, &job).await;
             let (state, what) = if has_started {
                 (RunState::TimedOut, "did not end")
             } else {
                 (RunState::Error, "did not start")
             };
-            Outcome::new(
-                state,
-                format!(
-                    "the Job {namespace}/{name} {what} in time{}",
-                    report.map(|why| format!(": {why}")).unwrap_or_default()
-                ),
-            )
+            let detail = trouble.map(|why| format!(": {why}")).unwrap_or_default();
+            Outcome::new(state, format!("the Job {namespace}/{name} {what} in time{detail}"))
         }
     })
 }
@@ -219,7 +228,7 @@ async fn read_live(jobs: &Api<Job>, name: &str) -> Option<Job> {
     }
 }
 
-/// One that is left behind ends by its own deadline.
+/// A failure is ignored: a Job that is left behind ends by its own deadline.
 async fn delete(jobs: &Api<Job>, job: &Job) {
     let preconditions = Some(Preconditions { uid: job.uid(), resource_version: None });
     jobs.delete(&job.name_any(), &DeleteParams { preconditions, ..DeleteParams::background() }).await.ok();
@@ -253,21 +262,26 @@ async fn refusal_of_pod(agent: &Agent, namespace: &str, job: &Job) -> String {
     }
 }
 
-/// As opposed to a webhook that is down, or a quota that is still being counted.
+/// Whether admission has said no for good. A webhook that is down, or a quota still being counted, has not.
 fn is_refusal(message: &str) -> bool {
     ["is forbidden", "is invalid", "denied"].iter().any(|words| message.contains(words))
         && !message.contains("status unknown for quota")
 }
 
-/// Whether the Job's pod has started, and what it says of its trouble.
-async fn pod_report(agent: &Agent, namespace: &str, job: &str) -> (bool, Option<String>) {
+struct PodReport {
+    has_started: bool,
+    /// What the pod's status says went wrong.
+    trouble: Option<String>,
+}
+
+async fn pod_report(agent: &Agent, namespace: &str, job: &str) -> PodReport {
     let pods = agent
         .kube
         .namespaced::<Pod>(namespace)
         .list(&ListParams::default().labels(&format!("batch.kubernetes.io/job-name={job}")))
         .await;
     let Some(status) = pods.into_iter().flatten().find_map(|pod| pod.status) else {
-        return (false, Some("it has no pod".into()));
+        return PodReport { has_started: false, trouble: Some("it has no pod".into()) };
     };
     let say = |reason: Option<&String>, message: Option<&String>| {
         let message = message.map_or("", |message| message.trim());
@@ -290,10 +304,12 @@ async fn pod_report(agent: &Agent, namespace: &str, job: &str) -> (bool, Option<
         .iter()
         .flatten()
         .find(|condition| condition.type_ == "PodScheduled" && condition.status == "False");
-    let report = (exited.map(|end| {
-        format!("exit code {}, {}", end.exit_code, say(end.reason.as_ref(), end.message.as_ref()))
-    }))
-    .or(waiting.map(|wait| say(wait.reason.as_ref(), wait.message.as_ref())))
-    .or(unplaced.map(|condition| say(condition.reason.as_ref(), condition.message.as_ref())));
-    (status.phase.as_deref() != Some("Pending"), report)
+    let trouble = if let Some(end) = exited {
+        Some(format!("exit code {}, {}", end.exit_code, say(end.reason.as_ref(), end.message.as_ref())))
+    } else if let Some(wait) = waiting {
+        Some(say(wait.reason.as_ref(), wait.message.as_ref()))
+    } else {
+        unplaced.map(|condition| say(condition.reason.as_ref(), condition.message.as_ref()))
+    };
+    PodReport { has_started: status.phase.as_deref() != Some("Pending"), trouble }
 }

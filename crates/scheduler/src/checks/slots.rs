@@ -8,9 +8,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// Calls in flight at once for one Check in one namespace.
 pub const CALL_SHARE: usize = 16;
-/// A Job may run for a long time, and costs the agent only a watch.
+/// The share of a `job` Check. It is larger, since a Job may run for long and costs the agent only a watch.
 pub const JOB_SHARE: usize = 200;
-/// And over all, since each is a socket.
+/// Calls and Jobs in flight at once for all Checks together, since each takes a socket.
 const MAX_CALLS: usize = 2048;
 
 pub struct Slots {
