@@ -71,7 +71,7 @@ pub async fn take(kube: &Kube, cloud: &dyn Cloud, mut config: Config) -> anyhow:
     Ok(Census { cluster, config, fleet, now, notes })
 }
 
-/// Those of the specs, those of the nodes, and the empty ones that are tagged as the same cluster's.
+/// The groups of the specs and of the nodes, and the empty groups that are tagged as the same cluster's.
 async fn find_groups(
     cluster: &Cluster,
     cloud: &dyn Cloud,
@@ -113,7 +113,7 @@ fn cluster_tag(group: &ScalingGroup) -> Option<TagFilter> {
     Some(vec![(key.clone(), Some(value.clone()))])
 }
 
-/// Within the group's own bounds, as if an agent had discovered it.
+/// Gives a group that no spec names a NodeGroup within its own bounds, as if an agent had discovered it.
 fn add_node_group(config: &mut Config, group: &ScalingGroup) {
     if config.node_groups.values().any(|object| object.spec.auto_scaling_group == group.name) {
         return;
@@ -187,14 +187,9 @@ async fn survey(
             let of_aws = round.alerts.into_iter().filter(|alert| alert.subject == Subject::Aws);
             notes.extend(of_aws.map(|alert| format!("AWS {}", alert.message)));
             for group in &round.plans.fleet.groups {
-                notes.extend(
-                    group
-                        .cloud
-                        .launch
-                        .as_ref()
-                        .err()
-                        .map(|why| format!("no node of {} can be bought: {why}", group.name)),
-                );
+                if let Err(why) = &group.cloud.launch {
+                    notes.push(format!("no node of {} can be bought: {why}", group.name));
+                }
             }
             return round.plans.fleet;
         }

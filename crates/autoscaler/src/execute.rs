@@ -175,7 +175,8 @@ impl Executor {
         }
     }
 
-    /// Waits for the next effect to end. An error means that its task has panicked.
+    /// Waits for the next effect to end. An error means that its task has panicked, or was given an inquiry
+    /// that it does not know.
     pub async fn outcome(&mut self) -> anyhow::Result<Outcome> {
         match self.effects.join_next().await {
             Some(outcome) => Ok(self.note(outcome??)),

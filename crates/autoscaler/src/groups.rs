@@ -76,10 +76,8 @@ impl Groups {
         group: &ScalingGroupName,
         since: Timestamp,
     ) -> Option<(ScalingGroupName, LaunchFailure)> {
-        match tokio::time::timeout(ACTIVITIES_LIMIT, self.cloud.launch_failure(group.as_str(), since))
-            .await
-            .ok()?
-        {
+        let call = self.cloud.launch_failure(group.as_str(), since);
+        match tokio::time::timeout(ACTIVITIES_LIMIT, call).await.ok()? {
             Ok(failure) => Some((group.clone(), failure?)),
             Err(error) => {
                 tracing::debug!(%group, "{error}");

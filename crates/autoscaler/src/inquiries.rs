@@ -7,8 +7,7 @@ use slipway_agent::Agent;
 use slipway_core::autoscale::{HookCompletion, Inquiry, Outcome, Reply};
 use slipway_core::cloud::{Cloud, CloudError};
 
-/// After a read of the queue that has failed.
-const PAUSE: Duration = Duration::from_secs(5);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(5);
 
 pub async fn ask(cloud: &dyn Cloud, inquiry: Inquiry) -> anyhow::Result<Outcome> {
     Ok(Outcome::Answered(reply(cloud, inquiry).await?))
@@ -29,16 +28,15 @@ pub async fn reply(cloud: &dyn Cloud, inquiry: Inquiry) -> anyhow::Result<Reply>
 
 pub async fn receive(cloud: &dyn Cloud, queue: &str, after_failure: bool) -> Outcome {
     if after_failure {
-        tokio::time::sleep(PAUSE).await;
+        tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
     }
     Outcome::Received(cloud.receive(queue).await)
 }
 
 /// A message that is left comes again, and a repeat does no harm.
 pub async fn delete_messages(cloud: &dyn Cloud, queue: &str, receipts: &[String]) {
-    for result in
-        futures::future::join_all(receipts.iter().map(|receipt| cloud.delete_message(queue, receipt))).await
-    {
+    let deletions = receipts.iter().map(|receipt| cloud.delete_message(queue, receipt));
+    for result in futures::future::join_all(deletions).await {
         if let Err(error) = result {
             tracing::warn!("cannot delete a message from the interruption queue: {error}");
         }

@@ -1,3 +1,5 @@
+//! The autoscaler's Prometheus metrics.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -26,7 +28,7 @@ pub struct Metrics {
     pod_stuck: Family<[(&'static str, String); 2], Gauge>,
     stuck_pods: Gauge,
     decision_seconds: Histogram,
-    /// Those that `node_hours` has a series for.
+    /// The groups that `node_hours` has a series for.
     groups: Arc<Mutex<BTreeSet<String>>>,
 }
 

@@ -34,10 +34,10 @@ pub(crate) async fn current(agent: &Agent) -> anyhow::Result<Pauses> {
 }
 
 pub(crate) async fn follow(agent: &Agent, pauses: watch::Sender<Option<Pauses>>) -> Infallible {
-    agent
-        .kube
-        .follow_config_map(&agent.namespace, NAME, |map| drop(pauses.send_replace(Some(read(map)))))
-        .await
+    let publish = |map| {
+        pauses.send_replace(Some(read(map)));
+    };
+    agent.kube.follow_config_map(&agent.namespace, NAME, publish).await
 }
 
 #[cfg(test)]

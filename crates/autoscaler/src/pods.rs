@@ -30,10 +30,8 @@ pub async fn edit(agent: &Agent, pod: &Pod, edit: PodEdit) -> anyhow::Result<()>
         }]);
     }
     let pods = agent.kube.namespaced::<k8s::Pod>(&pod.namespace);
-    match pods
-        .patch_metadata(&pod.name, &Default::default(), &Patch::Strategic(json!({"metadata": metadata})))
-        .await
-    {
+    let patch = Patch::Strategic(json!({"metadata": metadata}));
+    match pods.patch_metadata(&pod.name, &Default::default(), &patch).await {
         Err(error) if !has_code(&error, 404) => {
             Err(explain(error).context(format!("cannot change the pod {pod}")))
         }

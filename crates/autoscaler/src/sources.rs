@@ -18,6 +18,13 @@ use tokio::sync::Notify;
 
 use crate::Options;
 
+/// One place that lists groups.
+struct Source {
+    name: String,
+    /// What it lists now, or why it cannot be read.
+    groups: Result<Vec<ListedGroup>, String>,
+}
+
 pub async fn publish(agent: &Agent, cloud: &dyn Cloud, options: &Options) -> Infallible {
     let watch = |name: &String| agent.kube.watch_one::<ConfigMap>(&agent.namespace, name);
     let edits = options.configmap.as_ref().map_or_else(|| futures::stream::pending().boxed(), watch);
@@ -31,12 +38,11 @@ pub async fn publish(agent: &Agent, cloud: &dyn Cloud, options: &Options) -> Inf
 async fn keep_published(agent: &Agent, cloud: &dyn Cloud, options: &Options, edited: &Notify) -> Infallible {
     let mut last_fault = None;
     loop {
-        let mut sources = vec![("the flag --nodes".to_owned(), Ok(options.nodes.clone()))];
+        let mut sources =
+            vec![Source { name: "the flag --nodes".to_owned(), groups: Ok(options.nodes.clone()) }];
         if let Some(name) = &options.configmap {
-            sources.push((
-                format!("the ConfigMap {}/{name}", agent.namespace),
-                read_configmap(agent, name, &mut last_fault).await,
-            ));
+            let groups = read_configmap(agent, name, &mut last_fault).await;
+            sources.push(Source { name: format!("the ConfigMap {}/{name}", agent.namespace), groups });
         }
         if !options.discovery.is_empty() {
             // The Auto Scaling group's own minimum holds anyway, and may be in other units than nodes.
@@ -46,10 +52,9 @@ async fn keep_published(agent: &Agent, cloud: &dyn Cloud, options: &Options, edi
                     .map(|(name, max_size)| ListedGroup { name, min_size: 0, max_size })
                     .collect()
             };
-            sources.push((
-                "tag discovery".to_owned(),
-                cloud.discover(&options.discovery).await.map(listed).map_err(|error| error.to_string()),
-            ));
+            let groups =
+                cloud.discover(&options.discovery).await.map(listed).map_err(|error| error.to_string());
+            sources.push(Source { name: "tag discovery".to_owned(), groups });
         }
         let alerts = reconcile(agent, sources).await;
         agent.set_alerts("sources", alerts);
@@ -80,8 +85,9 @@ async fn read_configmap(
         .and_then(|data| data.get("settings"))
         .ok_or_else(|| "it has no key named settings".to_owned());
     let groups = settings.and_then(|text| read_settings(text));
-    if std::mem::replace(last_fault, groups.clone().err()) != *last_fault
-        && let Some(why) = last_fault
+    let earlier_fault = std::mem::replace(last_fault, groups.as_ref().err().cloned());
+    if let Err(why) = &groups
+        && earlier_fault.as_ref() != Some(why)
     {
         let subject =
             Subject::new("v1", "ConfigMap", Some(&agent.namespace), name, map.metadata.uid.as_deref());
@@ -91,10 +97,7 @@ async fn read_configmap(
 }
 
 /// Earlier sources win a group that several list. One that cannot be read keeps what it last said.
-async fn reconcile(
-    agent: &Agent,
-    sources: Vec<(String, Result<Vec<ListedGroup>, String>)>,
-) -> Vec<pb::Alert> {
+async fn reconcile(agent: &Agent, sources: Vec<Source>) -> Vec<pb::Alert> {
     let resource = |source: &str, name: &str, spec: serde_json::Value| pb::Resource {
         kind: kind_number(Kind::NodeGroup),
         metadata: Some(pb::Metadata {
@@ -115,7 +118,7 @@ async fn reconcile(
     let (applied, published): (Vec<_>, Vec<_>) =
         stored.into_iter().partition(|found| found.meta().source.is_empty());
     let (mut wanted, mut alerts) = (Vec::new(), Vec::new());
-    for (source, groups) in sources {
+    for Source { name: source, groups } in sources {
         match groups {
             Ok(groups) => {
                 wanted.extend(groups.iter().map(|group| resource(&source, &group.name(), group.spec())))
@@ -139,20 +142,17 @@ async fn reconcile(
     if agent.is_connected()
         && (wanted.len() != published.len() || !wanted.iter().zip(&published).all(is_same))
     {
-        match agent
-            .server
-            .agents()
-            .publish(pb::PublishRequest { origin: Some(agent.origin.clone()), resources: wanted.clone() })
-            .await
-        {
+        let request = pb::PublishRequest { origin: Some(agent.origin.clone()), resources: wanted.clone() };
+        match agent.server.agents().publish(request).await {
             Ok(response) => {
-                let refused =
-                    response.into_inner().refusals.into_iter().filter_map(|refusal| {
-                        Some((wanted.get(refusal.index as usize)?.meta(), refusal.reason))
-                    });
-                alerts.extend(refused.map(|(meta, why)| {
-                    pb::Alert::new(&meta.source, format!("the group {} is refused: {why}", meta.name))
-                }));
+                for refusal in response.into_inner().refusals {
+                    let Some(refused) = wanted.get(refusal.index as usize) else { continue };
+                    let (meta, why) = (refused.meta(), refusal.reason);
+                    alerts.push(pb::Alert::new(
+                        &meta.source,
+                        format!("the group {} is refused: {why}", meta.name),
+                    ));
+                }
             }
             Err(status) => alerts.push(pb::Alert::new(
                 "sources",

@@ -7,7 +7,7 @@ use slipway_core::cloud::{Instance, Lifecycle, ScalingGroup};
 
 use crate::launch::Resolved;
 
-/// AWS keeps the first to itself. Karpenter ends an instance that has its tags and is not its own.
+/// Only AWS may set `aws:` tags. Karpenter ends an instance that has its tags and is not its own.
 const BARRED_TAGS: [&str; 3] = ["aws:", "karpenter.sh/", "karpenter.k8s.aws/"];
 
 pub fn tags(group: &AutoScalingGroup) -> BTreeMap<String, String> {
@@ -18,7 +18,7 @@ pub fn tags(group: &AutoScalingGroup) -> BTreeMap<String, String> {
         .collect()
 }
 
-/// Those that it gives to its instances, and that we may set.
+/// The tags that the group gives to its instances, and that we may set.
 pub fn instance_tags(group: &AutoScalingGroup) -> BTreeMap<String, String> {
     let mut own = tags(group);
     let is_propagated = |key: &str| {
@@ -89,11 +89,13 @@ fn instance(instance: &aws::Instance, resolved: Option<&Resolved>) -> Option<Ins
             .max(1),
         protected: instance.protected_from_scale_in().unwrap_or(false),
         outdated: resolved.is_some_and(|resolved| {
-            listed_weight.is_none()
-                || origin.is_some_and(|origin| !resolved.origins.iter().any(|own| own == origin))
-                || version.is_some_and(|version| {
-                    !resolved.versions.is_empty() && !resolved.versions.contains(&version)
-                })
+            let is_of_other_type = listed_weight.is_none();
+            let is_of_other_origin =
+                origin.is_some_and(|origin| !resolved.origins.iter().any(|own| own == origin));
+            let is_of_other_version = version.is_some_and(|version| {
+                !resolved.versions.is_empty() && !resolved.versions.contains(&version)
+            });
+            is_of_other_type || is_of_other_origin || is_of_other_version
         }),
     })
 }

@@ -76,8 +76,14 @@ struct Draft {
     origins: Vec<String>,
     /// As they are written, SSM parameters and all.
     images: BTreeSet<String>,
-    /// That of the main launch template, which is the first to be read, and the type that it names.
-    base: Option<(Setup, Option<String>)>,
+    /// `None` for a launch configuration.
+    main_template: Option<MainTemplate>,
+}
+
+/// The group's own launch template, as opposed to those of its overrides. It is the first to be read.
+struct MainTemplate {
+    setup: Setup,
+    instance_type: Option<String>,
 }
 
 /// One instance type that the group may launch.
@@ -154,10 +160,11 @@ fn blueprint(group: &AutoScalingGroup, draft: &Draft) -> Option<Blueprint> {
     Some(blueprint)
 }
 
-/// `types` go by the draft's choices.
+/// `types` are in the order of the draft's choices.
 fn base(draft: &Draft, types: &[InstanceType], family: Family) -> Option<Base> {
-    let (setup, named) = draft.base.as_ref()?;
+    let MainTemplate { setup, instance_type: named } = draft.main_template.as_ref()?;
     let on_base = draft.choices.iter().zip(types).filter(|(choice, _)| !choice.has_own_template);
+    // The type that the template itself names is preferred, since `false` sorts first.
     let (_, machine) = on_base.min_by_key(|(choice, _)| Some(&choice.instance_type) != named.as_ref())?;
     Some(Base { architecture: machine.architecture.clone(), setup: setup.clone(), family })
 }
@@ -188,9 +195,8 @@ impl Resolver {
         let all: Vec<Signs> = groups.iter().map(Signs::of).collect();
         let due = self.cache.lock().due(&all, Instant::now());
         let mut lookups = Vec::new();
-        for (place, (group, signs)) in
-            (0..).zip(groups.iter().zip(all).filter(|(_, signs)| due.contains(&signs.name)))
-        {
+        let due_groups = groups.iter().zip(all).filter(|(_, signs)| due.contains(&signs.name));
+        for (place, (group, signs)) in (0..).zip(due_groups) {
             let delay = PACE * u32::saturating_sub(place, BURST);
             lookups.push(self.update_one(group, signs, delay));
         }
@@ -208,10 +214,9 @@ impl Resolver {
     async fn read_source(&self, group: &AutoScalingGroup) -> Result<Draft, CloudError> {
         let mut draft = Draft::default();
         let mixed = group.mixed_instances_policy().and_then(|policy| policy.launch_template());
-        match (
-            mixed.and_then(|mixed| mixed.launch_template_specification()).or(group.launch_template()),
-            group.launch_configuration_name(),
-        ) {
+        let template =
+            mixed.and_then(|mixed| mixed.launch_template_specification()).or(group.launch_template());
+        match (template, group.launch_configuration_name()) {
             (Some(template), _) => {
                 self.read_templates(template, mixed.map_or(&[], |mixed| mixed.overrides()), &mut draft)
                     .await?
@@ -329,7 +334,8 @@ impl Resolver {
         draft: &mut Draft,
     ) -> Result<(), CloudError> {
         let base = self.template(base, draft).await?;
-        draft.base = Some((Setup::of(&base), base.instance_type().map(ToString::to_string)));
+        let instance_type = base.instance_type().map(ToString::to_string);
+        draft.main_template = Some(MainTemplate { setup: Setup::of(&base), instance_type });
         let none = [aws_sdk_autoscaling::types::LaunchTemplateOverrides::builder().build()];
         for given in if overrides.is_empty() { &none } else { overrides } {
             let data = match given.launch_template_specification() {

@@ -135,7 +135,7 @@ impl Aws {
     }
 }
 
-/// Sorts an SDK error by what it says of a write.
+/// Tells from an SDK error whether the call was throttled, was refused, or may have had its effect.
 fn failure<E: ProvideErrorMetadata + std::error::Error + 'static>(
     call: &'static str,
 ) -> impl Fn(SdkError<E>) -> CloudError {
@@ -233,10 +233,9 @@ impl Cloud for Aws {
                     break;
                 }
                 let is_rebalancing = activity.cause().is_some_and(|cause| cause.contains("balanc"));
-                if has_failed
-                    && !is_rebalancing
-                    && !activity.description().is_some_and(|text| text.starts_with("Terminating"))
-                {
+                let is_termination =
+                    activity.description().is_some_and(|text| text.starts_with("Terminating"));
+                if has_failed && !is_rebalancing && !is_termination {
                     let message = slipway_core::text::shorten(
                         activity.status_message().unwrap_or("AWS gave no reason"),
                         500,

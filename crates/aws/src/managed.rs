@@ -47,15 +47,17 @@ impl ManagedGroups {
         let mut managed = Managed { name: Some(name.clone()), ..Managed::default() };
         let error = match self.describe(cluster, name).await {
             Ok(found) => {
-                self.known.lock().extend(found.clone().map(|found| (key, found)));
+                if let Some(found) = &found {
+                    self.known.lock().insert(key, found.clone());
+                }
                 return Ok(Managed { group: found, ..managed });
             }
             Err(error) => error,
         };
         managed.group = self.known.lock().get(&key).cloned();
-        if managed.group.is_some() {
+        if let Some(known) = &mut managed.group {
             // An update that can no longer be seen must not hold scale-down off for good.
-            managed.group.iter_mut().for_each(|known| known.status = None);
+            known.status = None;
             return Ok(managed);
         }
         let has_nodes = !group.instances().is_empty();
@@ -103,20 +105,18 @@ impl Managed {
                 .map(|(key, value)| (key.to_owned(), value.clone()))
                 .chain(managed.labels().cloned().unwrap_or_default()),
         );
-        launch.labels.extend(
-            managed
-                .capacity_type()
-                .map(|kind| ("eks.amazonaws.com/capacityType".to_owned(), kind.as_str().to_owned())),
-        );
+        if let Some(kind) = managed.capacity_type() {
+            launch.labels.insert("eks.amazonaws.com/capacityType".to_owned(), kind.as_str().to_owned());
+        }
         for taint in managed.taints() {
             let effect = match taint.effect().map(|effect| effect.as_str()) {
                 Some("NO_EXECUTE") => TaintEffect::NoExecute,
                 Some("PREFER_NO_SCHEDULE") => TaintEffect::PreferNoSchedule,
                 _ => TaintEffect::NoSchedule,
             };
-            launch
-                .taints
-                .extend(taint.key().map(|key| Taint::new(key, taint.value().unwrap_or_default(), effect)));
+            if let Some(key) = taint.key() {
+                launch.taints.push(Taint::new(key, taint.value().unwrap_or_default(), effect));
+            }
         }
     }
 }

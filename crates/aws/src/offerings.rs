@@ -58,7 +58,7 @@ impl Offerings {
         Offerings { ec2, models: Shared::new(), sold: Shared::new() }
     }
 
-    /// With no `types`, it has all.
+    /// With no `types`, the catalogue has every type.
     pub async fn catalogue(&self, group: &Resolved, types: &[String]) -> Result<Catalogue, CloudError> {
         let (Some(blueprint), Some(base)) = (&group.launch.blueprint, &group.base) else {
             return Err(CloudError::Refused(
@@ -80,7 +80,9 @@ impl Offerings {
             let zones = sold.iter().filter(|(_, types)| types.contains(&model.machine.name));
             model.zones = zones.map(|(zone, _)| (*zone).clone()).collect();
             base.apply(&mut model.machine);
-            models.extend((!model.zones.is_empty()).then_some(model));
+            if !model.zones.is_empty() {
+                models.push(model);
+            }
         }
         Ok(Catalogue::new(models, subnets))
     }
@@ -99,7 +101,9 @@ impl Offerings {
 
     async fn read_sold(&self, zone: &str, names: &[String]) -> Result<BTreeSet<String>, CloudError> {
         let mut filters = vec![filter("location", &[zone.to_owned()])];
-        filters.extend((!names.is_empty()).then(|| filter("instance-type", names)));
+        if !names.is_empty() {
+            filters.push(filter("instance-type", names));
+        }
         let request = self
             .ec2
             .describe_instance_type_offerings()
@@ -115,7 +119,7 @@ impl Offerings {
         let pages =
             self.ec2.describe_subnets().filters(filter("subnet-id", ids)).into_paginator().items().send();
         let mut found = pages.try_collect().await.map_err(failure("DescribeSubnets"))?;
-        // The last of a zone stands.
+        // The last subnet of each zone is kept, which is the one with the most free addresses.
         found.sort_by_key(|subnet| (subnet.available_ip_address_count, subnet.subnet_id.clone()));
         let by_zone = |subnet: ec2::Subnet| {
             Some((subnet.availability_zone?, Subnet::new(subnet.subnet_id?, subnet.availability_zone_id)))

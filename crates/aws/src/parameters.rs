@@ -35,7 +35,9 @@ impl Parameters {
                 continue;
             };
             match self.read(name).await {
-                Ok(value) => drop(self.known.lock().insert(name.to_owned(), value)),
+                Ok(value) => {
+                    self.known.lock().insert(name.to_owned(), value);
+                }
                 Err(why) => launch.parameter_error = Some(why),
             }
             let Some(value) = self.known.lock().get(name).cloned() else { return };

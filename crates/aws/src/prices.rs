@@ -23,6 +23,19 @@ pub struct Prices {
     region: String,
 }
 
+/// The Pricing API lists bare metal types apart from the others.
+#[derive(Clone, Copy)]
+enum Hardware {
+    Virtual,
+    Metal,
+}
+
+impl Hardware {
+    fn of(instance_type: &str) -> Hardware {
+        if instance_type.contains(".metal") { Hardware::Metal } else { Hardware::Virtual }
+    }
+}
+
 /// The nearest of the few regions that serve the Pricing API.
 fn pricing_region(region: &str) -> &'static str {
     match region.split('-').next() {
@@ -46,21 +59,24 @@ impl Prices {
 
     pub async fn on_demand(&self, types: &[String]) -> Result<Vec<Quote>, CloudError> {
         let calls: Vec<_> = if types.len() > MOST_SINGLE_CALLS {
-            vec![self.products(None, false), self.products(None, true)]
+            vec![self.products(None, Hardware::Virtual), self.products(None, Hardware::Metal)]
         } else {
-            types.iter().map(|name| self.products(Some(name), name.contains(".metal"))).collect()
+            types.iter().map(|name| self.products(Some(name), Hardware::of(name))).collect()
         };
         let quotes: Vec<Vec<Quote>> =
             futures::stream::iter(calls).buffer_unordered(CALLS_AT_ONCE).try_collect().await?;
         Ok(quotes.concat())
     }
 
-    /// Of one type, or of all.
-    async fn products(&self, instance_type: Option<&str>, is_metal: bool) -> Result<Vec<Quote>, CloudError> {
-        let (tenancy, family) = if is_metal {
-            ("Dedicated", "Compute Instance (bare metal)")
-        } else {
-            ("Shared", "Compute Instance")
+    /// The prices of one type, or of all types on this hardware.
+    async fn products(
+        &self,
+        instance_type: Option<&str>,
+        hardware: Hardware,
+    ) -> Result<Vec<Quote>, CloudError> {
+        let (tenancy, family) = match hardware {
+            Hardware::Metal => ("Dedicated", "Compute Instance (bare metal)"),
+            Hardware::Virtual => ("Shared", "Compute Instance"),
         };
         let terms = [
             ("regionCode", self.region.as_str()),
