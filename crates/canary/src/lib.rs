@@ -70,19 +70,13 @@ async fn own_image(agent: &Agent) -> Option<String> {
             Ok(pod) => break pod,
             Err(kube::Error::Api(status)) if matches!(status.code, 400..=428) => return None,
             Err(_) => {
-                agent
-                    .shutdown
-                    .run_until_cancelled(tokio::time::sleep(std::time::Duration::from_secs(1)))
-                    .await?
+                let pause = tokio::time::sleep(std::time::Duration::from_secs(1));
+                agent.shutdown.run_until_cancelled(pause).await?;
             }
         }
     };
     let containers = pod.spec?.containers;
     let is_agent = |words: &Option<Vec<String>>| words.iter().flatten().any(|word| word == "canary");
-    containers
-        .iter()
-        .find(|container| is_agent(&container.args) || is_agent(&container.command))
-        .or(containers.first())?
-        .image
-        .clone()
+    let own = containers.iter().find(|container| is_agent(&container.args) || is_agent(&container.command));
+    own.or(containers.first())?.image.clone()
 }

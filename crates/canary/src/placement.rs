@@ -32,9 +32,9 @@ const RETRY: Duration = Duration::from_secs(1);
 #[derive(PartialEq)]
 struct Wanted {
     canaries: BTreeMap<String, Arc<CanarySpec>>,
-    /// These are neither changed nor removed.
+    /// The Canaries whose specs cannot be read. Their objects are neither changed nor removed.
     unreadable: Vec<String>,
-    /// Each Canary's stuck pods, by name and UID.
+    /// The UID of each stuck pod, by the name of its Canary and its own.
     stuck: BTreeMap<(String, String), String>,
 }
 
@@ -87,11 +87,11 @@ async fn keep_placed(
 ) -> Infallible {
     let mut replaced = BTreeMap::new();
     loop {
-        let now = wanted(agent);
-        replaced.retain(|name, _| now.canaries.contains_key(name));
+        let current = wanted(agent);
+        replaced.retain(|name, _| current.canaries.contains_key(name));
         let mut found = Problems::new();
-        for (name, spec) in &now.canaries {
-            let placed = match now.canaries.iter().find(|(_, other)| other.namespace == spec.namespace) {
+        for (name, spec) in &current.canaries {
+            let placed = match current.canaries.iter().find(|(_, other)| other.namespace == spec.namespace) {
                 Some((first, other)) if other.namespace_node_selector != spec.namespace_node_selector => {
                     Err(anyhow::anyhow!(
                         "the Canary {first} gives the namespace {} another namespaceNodeSelector",
@@ -101,21 +101,23 @@ async fn keep_placed(
                 _ => place(agent, name, spec, own_image).await,
             };
             match placed {
-                Ok(()) => replace_stuck(agent, name, spec, &now, &mut replaced).await,
-                Err(error) => drop(found.insert(name.clone(), format!("{error:#}"))),
+                Ok(()) => replace_stuck(agent, name, spec, &current, &mut replaced).await,
+                Err(error) => {
+                    found.insert(name.clone(), format!("{error:#}"));
+                }
             }
         }
-        let is_clean = remove_unwanted(agent, &now)
+        let is_clean = remove_unwanted(agent, &current)
             .await
             .inspect_err(|error| tracing::warn!("cannot remove a deleted Canary's objects: {error:#}"));
         let mut wake = Wake::default();
-        if !found.is_empty() || !now.stuck.is_empty() || !matches!(is_clean, Ok(true)) {
+        if !found.is_empty() || !current.stuck.is_empty() || !matches!(is_clean, Ok(true)) {
             wake.at(after(Timestamp::now(), RETRY));
         }
         problems.send_if_modified(|known| std::mem::replace(known, found) != *known);
         let changed = async {
             let mut changes = agent.changes.subscribe();
-            while wanted(agent) == now {
+            while wanted(agent) == current {
                 changes.changed().await.ok();
                 tokio::time::sleep(Duration::from_millis(50)).await;
             }
@@ -159,35 +161,35 @@ async fn converge(
 ) -> anyhow::Result<()> {
     let text = |value: &Json| value.as_str().unwrap_or_default().to_owned();
     let (kind, name) = (text(&wanted["kind"]), text(&wanted["metadata"]["name"]));
-    let (written, action, message) =
-        match api.get_opt(&name).await.map_err(explain)?.map(serde_json::to_value).transpose()? {
-            None => {
-                let mut new: DynamicObject = serde_json::from_value(wanted.clone())?;
-                if kind == "Namespace" {
-                    new.labels_mut().extend(
-                        [(MADE_LABEL, "true"), (OWNER_LABEL, OWNER_VALUE)]
-                            .map(|(key, value)| (key.to_owned(), value.to_owned())),
-                    );
-                }
-                (
-                    api.create(&Default::default(), &new).await,
-                    Action::Created,
-                    format!("created the {kind} {name}"),
-                )
+    let live = api.get_opt(&name).await.map_err(explain)?.map(serde_json::to_value).transpose()?;
+    let (written, action, message) = match live {
+        None => {
+            let mut new: DynamicObject = serde_json::from_value(wanted.clone())?;
+            if kind == "Namespace" {
+                new.labels_mut().extend(
+                    [(MADE_LABEL, "true"), (OWNER_LABEL, OWNER_VALUE)]
+                        .map(|(key, value)| (key.to_owned(), value.to_owned())),
+                );
             }
-            Some(live) if !is_ours(&live) => bail!("a {kind} named {name} exists that Slipway did not make"),
-            Some(live) if !live["metadata"]["deletionTimestamp"].is_null() => {
-                bail!("the {kind} {name} is being deleted, and will be made again")
-            }
-            Some(mut live) => match drift(wanted, &mut live).join(", ") {
-                fields if fields.is_empty() => return Ok(()),
-                fields => (
-                    api.replace(&name, &Default::default(), &serde_json::from_value(live)?).await,
-                    Action::Repaired,
-                    format!("set {fields} of the {kind} {name}"),
-                ),
-            },
-        };
+            (
+                api.create(&Default::default(), &new).await,
+                Action::Created,
+                format!("created the {kind} {name}"),
+            )
+        }
+        Some(live) if !is_ours(&live) => bail!("a {kind} named {name} exists that Slipway did not make"),
+        Some(live) if !live["metadata"]["deletionTimestamp"].is_null() => {
+            bail!("the {kind} {name} is being deleted, and will be made again")
+        }
+        Some(mut live) => match drift(wanted, &mut live).join(", ") {
+            fields if fields.is_empty() => return Ok(()),
+            fields => (
+                api.replace(&name, &Default::default(), &serde_json::from_value(live)?).await,
+                Action::Repaired,
+                format!("set {fields} of the {kind} {name}"),
+            ),
+        },
+    };
     let object = match written {
         // Somebody else wrote first, and the watch will say so.
         Err(error) if has_code(&error, 409) => return Ok(()),
@@ -205,7 +207,8 @@ async fn converge(
     Ok(())
 }
 
-fn only(uid: Option<String>) -> DeleteParams {
+/// Spares a later object of the same name.
+fn only_uid(uid: Option<String>) -> DeleteParams {
     DeleteParams {
         preconditions: Some(Preconditions { uid, resource_version: None }),
         ..DeleteParams::background()
@@ -240,8 +243,9 @@ async fn replace_stuck(
     }
     rounds.repeats = if since_last > Duration::from_secs(3600) { 0 } else { rounds.repeats + 1 };
     rounds.last = Timestamp::now();
+    let pods = agent.kube.namespaced::<Pod>(&spec.namespace);
     for ((_, pod), uid) in stuck {
-        if agent.kube.namespaced::<Pod>(&spec.namespace).delete(pod, &only(Some(uid.clone()))).await.is_ok() {
+        if pods.delete(pod, &only_uid(Some(uid.clone()))).await.is_ok() {
             agent.record(report_of(
                 decision::Subject::Canary(canary.to_string()),
                 Action::ReplacePod,
@@ -268,7 +272,7 @@ async fn remove_unwanted(agent: &Agent, wanted: &Wanted) -> anyhow::Result<bool>
         {
             agent.confirm_lease().await?;
             let daemon_sets = agent.kube.namespaced::<DaemonSet>(&namespace);
-            if let Err(error) = daemon_sets.delete(&name, &only(daemon_set.uid())).await {
+            if let Err(error) = daemon_sets.delete(&name, &only_uid(daemon_set.uid())).await {
                 tracing::warn!("cannot remove the DaemonSet {namespace}/{name}: {:#}", explain(error));
                 is_clean = false;
                 continue;
@@ -287,7 +291,7 @@ async fn remove_unwanted(agent: &Agent, wanted: &Wanted) -> anyhow::Result<bool>
             wanted.canaries.values().any(|spec| spec.namespace == name) || !wanted.unreadable.is_empty();
         if !is_wanted && namespace.meta().deletion_timestamp.is_none() && !holds_others(agent, &name).await? {
             agent.confirm_lease().await?;
-            is_clean &= namespaces.delete(&name, &only(namespace.uid())).await.is_ok();
+            is_clean &= namespaces.delete(&name, &only_uid(namespace.uid())).await.is_ok();
         }
     }
     Ok(is_clean)

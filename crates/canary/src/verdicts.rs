@@ -30,8 +30,20 @@ const MAX_NAMED_NODES: usize = 200;
 const PAUSE: Duration = Duration::from_millis(100);
 const REWRITE_PAUSE: Duration = Duration::from_secs(2);
 
-/// A Canary, and the UID of one of its nodes. `None` is its URL.
-type Key = (String, Option<Name>);
+/// What is probed.
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key {
+    canary: String,
+    /// The UID of one of the Canary's nodes. `None` stands for its URL.
+    node: Option<Name>,
+}
+
+/// A probe that has ended.
+struct Probed {
+    key: Key,
+    pod: Option<Name>,
+    result: Result<(), String>,
+}
 
 #[derive(Default)]
 struct Target {
@@ -40,6 +52,7 @@ struct Target {
     pod: Option<Name>,
     /// `None` while a probe is under way.
     due: Option<Timestamp>,
+    /// The sweep under way has come across it. A target that a sweep misses is forgotten.
     is_current: bool,
 }
 
@@ -47,7 +60,7 @@ struct Prober<'a> {
     agent: &'a Arc<Agent>,
     direct: reqwest::Client,
     targets: HashMap<Key, Target>,
-    probes: JoinSet<(Key, Option<Name>, Result<(), String>)>,
+    probes: JoinSet<Probed>,
     /// By Canary. First come, first served, so that nodes that hang cannot keep the others from being probed.
     turns: HashMap<String, Arc<Semaphore>>,
     writes: JoinSet<()>,
@@ -88,22 +101,19 @@ pub async fn gather(
         }
         tokio::time::sleep(PAUSE).await;
         results.extend(std::iter::from_fn(|| prober.probes.try_join_next()));
-        for (key, pod, result) in results.into_iter().collect::<Result<Vec<_>, _>>()? {
-            agent.view(|view| prober.record(view, &key, pod, result));
+        for probed in results.into_iter().collect::<Result<Vec<_>, _>>()? {
+            agent.view(|view| prober.record(view, probed));
         }
     }
 }
 
 impl Prober<'_> {
-    fn record(&mut self, view: &View<'_>, key: &Key, pod: Option<Name>, result: Result<(), String>) {
-        let Some((target, canary)) = self
-            .targets
-            .get_mut(key)
-            .filter(|target| target.pod == pod)
-            .zip(view.desired.config.canaries.get(&key.0))
-        else {
+    fn record(&mut self, view: &View<'_>, Probed { key, pod, result }: Probed) {
+        let Some(target) = self.targets.get_mut(&key) else { return };
+        let Some(canary) = view.desired.config.canaries.get(&key.canary) else { return };
+        if target.pod != pod {
             return;
-        };
+        }
         target.due = Some(after(view.now, canary.spec.interval.mul_f64(rand::random_range(0.9..1.1))));
         // A pod that began to go while it was probed has not failed.
         if result.is_ok()
@@ -138,15 +148,9 @@ impl Prober<'_> {
                 .then(|| format!("fails on {}", slipway_core::text::count(status.failing as usize, "node")));
             let url =
                 (!status.url_failure.is_empty()).then(|| format!("its URL fails: {}", status.url_failure));
-            alerts.extend(
-                problems
-                    .get(name)
-                    .cloned()
-                    .into_iter()
-                    .chain(failing)
-                    .chain(url)
-                    .map(|message| pb::Alert::new(Subject::Canary(name.to_string()), message)),
-            );
+            for message in [problems.get(name).cloned(), failing, url].into_iter().flatten() {
+                alerts.push(pb::Alert::new(Subject::Canary(name.to_string()), message));
+            }
             self.agent.report_status(
                 view.desired,
                 Kind::Canary,
@@ -180,9 +184,9 @@ impl Prober<'_> {
         let mut status = pb::CanaryStatus::default();
         let note = |list: &mut Vec<pb::NodeNote>, count: &mut u32, node: &Node, cause: String| {
             *count += 1;
-            list.extend(
-                (list.len() < MAX_NAMED_NODES).then(|| pb::NodeNote { node: node.name.to_string(), cause }),
-            );
+            if list.len() < MAX_NAMED_NODES {
+                list.push(pb::NodeNote { node: node.name.to_string(), cause });
+            }
         };
         for (node, place) in places(name, spec, view.cluster) {
             status.expected += u32::from(matches!(place, Place::Covered(_) | Place::Missing(_)));
@@ -201,18 +205,14 @@ impl Prober<'_> {
                 }
                 Place::Irrelevant => continue,
             };
-            let health = stored.map_or(Health::Unknown, |stored| {
-                if stored.holds { Health::Healthy } else { Health::Unhealthy(stored.message.clone()) }
-            });
-            let url = format!(
-                "http://{}/",
-                SocketAddr::new(
-                    pod.ip.unwrap_or([0; 4].into()),
-                    pod.annotation(PORT_ANNOTATION)
-                        .and_then(|port| port.parse().ok())
-                        .unwrap_or(spec.port as u16)
-                )
-            );
+            let health = match stored {
+                None => Health::Unknown,
+                Some(stored) if stored.holds => Health::Healthy,
+                Some(stored) => Health::Unhealthy(stored.message.clone()),
+            };
+            let port: Option<u16> = pod.annotation(PORT_ANNOTATION).and_then(|port| port.parse().ok());
+            let address = SocketAddr::new(pod.ip.unwrap_or([0; 4].into()), port.unwrap_or(spec.port as u16));
+            let url = format!("http://{address}/");
             // The pod tests its targets side by side, each within the time-out.
             let (patience, expected) =
                 (spec.timeout.saturating_add(Duration::from_secs(2)), node.name.clone());
@@ -221,14 +221,8 @@ impl Prober<'_> {
                     .map_err(|_| "the answer is not a canary's".to_owned())?
                     .judge(&expected)
             });
-            let wanted = match self.probe(
-                (name.to_owned(), Some(node.uid.clone())),
-                Some(pod.uid.clone()),
-                health,
-                probe,
-                view.now,
-                wake,
-            ) {
+            let key = Key { canary: name.to_owned(), node: Some(node.uid.clone()) };
+            let wanted = match self.probe(key, Some(pod.uid.clone()), health, probe, view.now, wake) {
                 Health::Unknown => continue,
                 Health::Healthy => {
                     status.ready += 1;
@@ -271,9 +265,8 @@ impl Prober<'_> {
                     .map(drop)
                     .map_err(|_| "the answer is not a canary's".to_owned())
             });
-            if let Health::Unhealthy(cause) =
-                self.probe((name.to_owned(), None), None, Health::Unknown, probe, view.now, wake)
-            {
+            let key = Key { canary: name.to_owned(), node: None };
+            if let Health::Unhealthy(cause) = self.probe(key, None, Health::Unknown, probe, view.now, wake) {
                 status.url_failure = cause;
             }
         }
@@ -315,12 +308,12 @@ impl Prober<'_> {
             target.due = None;
             let turns = self
                 .turns
-                .entry(key.0.clone())
+                .entry(key.canary.clone())
                 .or_insert_with(|| Arc::new(Semaphore::new(MAX_PROBES)))
                 .clone();
             self.probes.spawn(async move {
                 let _turn = turns.acquire().await;
-                (key, pod, probe.await)
+                Probed { key, pod, result: probe.await }
             });
         }
         target.probes.health.clone()

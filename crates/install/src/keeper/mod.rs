@@ -38,8 +38,9 @@ pub struct Options {
     pub lifetime: Duration,
     /// Where the admin token and the CA are written, for this process and for a CLI beside it.
     pub folder: PathBuf,
-    /// The Secrets that those two are read from.
+    /// The Secret that the admin token is read from.
     pub admin_secret: String,
+    /// The Secret that the CA is read from.
     pub trust_secret: Option<String>,
     pub makes_admin_secret: bool,
     pub postgres_secret: Option<String>,
@@ -54,7 +55,7 @@ pub struct Options {
 /// `ready` says whether the last round did all of its work.
 pub async fn run(kube: Kube, options: Options, ready: watch::Sender<bool>) -> Infallible {
     let keeper = Keeper { secrets: Secrets::new(&kube, &options.namespace), kube, options };
-    let mut known = Vec::new();
+    let mut logged = Vec::new();
     loop {
         // A step that fails does not keep the others from their turn.
         let results = [
@@ -65,13 +66,13 @@ pub async fn run(kube: Kube, options: Options, ready: watch::Sender<bool>) -> In
         ];
         let problems: Vec<String> =
             results.iter().filter_map(|result| Some(format!("{:#}", result.as_ref().err()?))).collect();
-        for problem in problems.iter().filter(|problem| !known.contains(*problem)) {
+        for problem in problems.iter().filter(|problem| !logged.contains(*problem)) {
             tracing::warn!("will keep trying: {problem}");
         }
         ready.send_replace(problems.is_empty());
         let pause = PAUSE.min(keeper.options.lifetime / 10).max(RETRY);
         tokio::time::sleep(if problems.is_empty() { pause } else { RETRY }).await;
-        known = problems;
+        logged = problems;
     }
 }
 
@@ -153,7 +154,7 @@ impl Keeper {
         Ok(())
     }
 
-    /// A mounted Secret would take the kubelet a minute to bring up to date.
+    /// Writes one key of a Secret to a file. The kubelet would take a minute to update a mounted Secret.
     async fn copy_out(&self, secret: &str, key: &str) -> anyhow::Result<PathBuf> {
         let stored = self.secrets.read(secret).await?;
         let text = stored

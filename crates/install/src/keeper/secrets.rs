@@ -11,7 +11,8 @@ use kube::{Api, ResourceExt};
 use slipway_agent::kubernetes::{Kube, explain};
 use slipway_core::time::{Timestamp, after, rfc3339};
 
-const LABEL: (&str, &str) = ("app.kubernetes.io/managed-by", "slipway-keeper");
+const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+const KEEPER: &str = "slipway-keeper";
 const RENEW_AT: &str = "slipway.dev/renew-at";
 /// What it was made for. When that changes, it is made anew.
 const SUBJECT: &str = "slipway.dev/subject";
@@ -52,10 +53,11 @@ impl Secrets {
         Ok(found.with_context(|| format!("cannot read the Secret {name}"))?.map(Stored))
     }
 
-    /// The same, for one that may be replaced.
+    /// Reads a Secret that may be replaced, and so fails on one that the keeper did not make.
     pub async fn read_own(&self, name: &str) -> anyhow::Result<Option<Stored>> {
         let stored = self.read(name).await?;
-        if stored.as_ref().is_some_and(|stored| stored.0.labels().get(LABEL.0).is_none_or(|by| by != LABEL.1))
+        if let Some(Stored(secret)) = &stored
+            && secret.labels().get(MANAGED_BY).is_none_or(|by| by != KEEPER)
         {
             bail!("a Secret named {name} exists that the keeper did not make; give yours another name");
         }
@@ -73,7 +75,7 @@ impl Secrets {
     pub async fn write(&self, name: &str, before: Option<Stored>, content: Content) -> anyhow::Result<()> {
         let metadata = ObjectMeta { name: Some(name.to_owned()), ..Default::default() };
         let mut secret = before.map_or(Secret { metadata, ..Default::default() }, |stored| stored.0);
-        secret.labels_mut().insert(LABEL.0.to_owned(), LABEL.1.to_owned());
+        secret.labels_mut().insert(MANAGED_BY.to_owned(), KEEPER.to_owned());
         if let Some(lifetime) = content.lifetime {
             secret.annotations_mut().insert(SUBJECT.to_owned(), content.subject);
             secret

@@ -50,7 +50,7 @@ impl Issuer<'_> {
         written
     }
 
-    /// It may have been revoked, or the database may be another.
+    /// A token that is not due may still have been revoked, or the server may have a new database.
     async fn is_valid(&self, name: &str) -> anyhow::Result<bool> {
         let mut page_token = String::new();
         loop {

@@ -54,7 +54,7 @@ fn of_unfinished_job(job: Job) -> Option<PodSpec> {
     job.spec?.template.spec
 }
 
-/// Such as an Argo Rollout's.
+/// For a ReplicaSet that no Deployment owns, such as an Argo Rollout's.
 fn of_lone_replica_set(set: ReplicaSet) -> Option<PodSpec> {
     if set.owner_references().iter().any(|owner| owner.kind == "Deployment")
         || set.spec.as_ref()?.replicas == Some(0)
@@ -64,7 +64,7 @@ fn of_lone_replica_set(set: ReplicaSet) -> Option<PodSpec> {
     set.spec?.template?.spec
 }
 
-/// Its gate will be lifted, but no other scheduler would place it.
+/// For an unplaced pod with no owner. Its gate will be lifted, so only the scheduler that it names matters.
 fn of_waiting_pod(pod: Pod) -> Option<PodSpec> {
     let has_owner = !pod.owner_references().is_empty();
     let spec = pod.spec.filter(|spec| spec.node_name.is_none() && !has_owner)?;

@@ -89,7 +89,9 @@ fn without_our_marks(node: &cluster::Node) -> NodeEdit {
     if let Some(record) = Record::of(node) {
         edit.remove_taints.push(DRAINING);
         edit.annotations.push((drain::ANNOTATION, None));
-        edit.labels.extend(record.added_label.then_some((drain::LOAD_BALANCER_LABEL, None)));
+        if record.added_label {
+            edit.labels.push((drain::LOAD_BALANCER_LABEL, None));
+        }
     }
     edit
 }

@@ -21,7 +21,7 @@ use slipway_core::text::{count, list};
 use slipway_scheduler::bypass::Switch;
 use tokio::time::Instant;
 
-/// The pods that the chart labels so, by the name of their Deployment.
+/// Selects the agents' Deployments and pods, by the labels that the chart gives them.
 const AGENTS: &str = "app.kubernetes.io/part-of=slipway,app.kubernetes.io/name in (slipway-scheduler,slipway-autoscaler,slipway-canary)";
 const PATIENCE: Duration = Duration::from_secs(90);
 const POLL: Duration = Duration::from_millis(500);
@@ -129,7 +129,7 @@ impl Installation {
         Ok(work)
     }
 
-    /// They would write their state again.
+    /// Agents that still ran would write their state again after it has been deleted.
     async fn stop_agents(&self) -> anyhow::Result<()> {
         let deployments = self.kube.namespaced::<Deployment>(&self.namespace);
         for name in self.agents.iter().map(ResourceExt::name_any) {
