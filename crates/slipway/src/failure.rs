@@ -66,7 +66,9 @@ impl Failure {
     }
 
     pub fn report(self) -> ExitCode {
-        self.lines.iter().for_each(|line| crate::cli::note(format!("error: {}", printable(line))));
+        for line in &self.lines {
+            crate::cli::note(format!("error: {}", printable(line)));
+        }
         ExitCode::from(self.exit as u8)
     }
 }

@@ -25,11 +25,9 @@ impl Exporter {
     pub fn start(service: &'static str) -> Exporter {
         let is_off = variable("OTEL_SDK_DISABLED").is_some_and(|value| value.eq_ignore_ascii_case("true"))
             || variable("OTEL_TRACES_EXPORTER").is_some_and(|value| value == "none");
-        if is_off
-            || variable("OTEL_EXPORTER_OTLP_ENDPOINT")
-                .or(variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"))
-                .is_none()
-        {
+        let has_endpoint = variable("OTEL_EXPORTER_OTLP_ENDPOINT").is_some()
+            || variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").is_some();
+        if is_off || !has_endpoint {
             return Exporter(None);
         }
         let exporter = match opentelemetry_otlp::SpanExporter::builder().build() {

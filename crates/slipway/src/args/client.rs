@@ -328,9 +328,9 @@ pub struct Get {
 
 fn label(text: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
-    slipway_core::names::label_key(key)
-        .and(slipway_core::names::label_value(value))
-        .map(|()| (key.to_owned(), value.to_owned()))
+    slipway_core::names::label_key(key)?;
+    slipway_core::names::label_value(value)?;
+    Ok((key.to_owned(), value.to_owned()))
 }
 
 #[derive(Args)]

@@ -102,20 +102,23 @@ fn duration(text: &str) -> Result<std::time::Duration, String> {
         .and_then(|duration| slipway_core::schema::above_zero(&duration).map(|()| duration))
 }
 
+fn with_variable(flag: clap::Arg) -> clap::Arg {
+    if flag.is_hide_env_set() {
+        return flag;
+    }
+    let Some(long) = flag.get_long() else { return flag };
+    let name = format!("SLIPWAY_{}", long.to_uppercase().replace('-', "_"));
+    let flag = flag.env(name).hide_env_values(true);
+    if matches!(flag.get_action(), clap::ArgAction::SetTrue) {
+        flag.value_parser(clap::builder::BoolishValueParser::new())
+    } else {
+        flag
+    }
+}
+
 /// Gives every flag its `SLIPWAY_*` variable, so that none can be forgotten. Those that choose what is
 /// deleted are marked `hide_env`, and get none.
 fn with_variables(command: clap::Command) -> clap::Command {
-    let with_variable = |flag: clap::Arg| match flag
-        .get_long()
-        .map(|long| format!("SLIPWAY_{}", long.to_uppercase().replace('-', "_")))
-    {
-        Some(_) if flag.is_hide_env_set() => flag,
-        Some(name) if matches!(flag.get_action(), clap::ArgAction::SetTrue) => {
-            flag.env(name).hide_env_values(true).value_parser(clap::builder::BoolishValueParser::new())
-        }
-        Some(name) => flag.env(name).hide_env_values(true),
-        None => flag,
-    };
     command.mut_args(with_variable).mut_subcommands(with_variables)
 }
 
@@ -123,8 +126,9 @@ pub fn command() -> clap::Command {
     with_variables(Arguments::command())
 }
 
-/// A revision has several spellings, and the one on the command line wins: a check's Job has variables
-/// for two of them, and `SLIPWAY_IMAGE` is also the canary's image.
+/// A revision can be named by its id, by workload and version, or by an image, and variables may name
+/// it a second way: a check's Job has those for the first two, and `SLIPWAY_IMAGE` is also the canary's
+/// image. The command line wins, so the arguments are parsed again without the variables that compete.
 fn settle_revision(matches: clap::ArgMatches) -> clap::ArgMatches {
     let Some((name, flags)) =
         matches.subcommand().filter(|(_, flags)| flags.ids().any(|id| id == "RevisionName"))

@@ -1,4 +1,4 @@
-//! `slipway token` and `slipway cluster`.
+//! `slipway token`, `slipway cluster` and `slipway forget`.
 
 use slipway_api::json::{number, to_full_json, word};
 use slipway_api::{convert, pb};
@@ -17,58 +17,21 @@ fn scope(token: &pb::Token) -> String {
 pub async fn token(session: &Session, command: TokenCommand) -> Result {
     match command {
         TokenCommand::Create { name, role, all_clusters, also_cluster, expires_in } => {
-            let clusters =
-                [session.cluster.clone()].into_iter().chain(also_cluster).filter(|_| !all_clusters).collect();
+            // A token that names no cluster reaches them all.
+            let mut clusters = Vec::new();
+            if !all_clusters {
+                clusters.push(session.cluster.clone());
+                clusters.extend(also_cluster);
+            }
             let request = pb::CreateTokenRequest {
                 name,
                 role: number("Role", &role),
                 clusters,
                 expires_in: expires_in.unwrap_or_default(),
             };
-            let pb::CreateTokenResponse { token, secret } =
-                session.reply(session.client.tokens().create_token(request).await)?;
-            let token = token.unwrap_or_default();
-            note(format!(
-                "made the {role} token {} for the clusters {}; its secret is not shown again",
-                token.name,
-                scope(&token)
-            ));
-            say(secret)
+            create_token(session, request, &role).await
         }
-        TokenCommand::List(output) => {
-            let page = async |page_token| {
-                let page = session
-                    .client
-                    .tokens()
-                    .list_tokens(pb::ListTokensRequest { page_size: 0, page_token })
-                    .await;
-                session.reply(page).map(|page| (page.tokens, page.next_page_token))
-            };
-            let tokens = all_pages(0, page).await?;
-            if matches!(output.format, Format::Yaml | Format::Json) {
-                return print_list(&tokens.iter().map(to_full_json).collect::<Vec<_>>(), output.format);
-            }
-            let row = |token: &pb::Token| {
-                let state = match (token.revoked_at, convert::time(token.expires_at)) {
-                    (Some(_), _) => "revoked",
-                    (_, Some(end)) if end <= Timestamp::now() => "expired",
-                    _ => "valid",
-                };
-                vec![
-                    token.name.clone(),
-                    word("Role", token.role).to_lowercase(),
-                    scope(token),
-                    state.to_owned(),
-                    clock(token.expires_at),
-                    token.created_by.clone(),
-                ]
-            };
-            print_table(
-                &["NAME", "ROLE", "CLUSTERS", "STATE", "EXPIRES", "MADE BY"],
-                &tokens.iter().map(row).collect::<Vec<_>>(),
-                Overflow::Cut(&["CLUSTERS"]).unless_wide(output.format),
-            )
-        }
+        TokenCommand::List(output) => list_tokens(session, output.format).await,
         TokenCommand::Revoke { name } => {
             session.reply(
                 session.client.tokens().revoke_token(pb::RevokeTokenRequest { name: name.clone() }).await,
@@ -76,6 +39,51 @@ pub async fn token(session: &Session, command: TokenCommand) -> Result {
             say(format!("token/{name} revoked"))
         }
     }
+}
+
+async fn create_token(session: &Session, request: pb::CreateTokenRequest, role: &str) -> Result {
+    let pb::CreateTokenResponse { token, secret } =
+        session.reply(session.client.tokens().create_token(request).await)?;
+    let token = token.unwrap_or_default();
+    note(format!(
+        "made the {role} token {} for the clusters {}; its secret is not shown again",
+        token.name,
+        scope(&token)
+    ));
+    say(secret)
+}
+
+async fn list_tokens(session: &Session, format: Format) -> Result {
+    let page = async |page_token| {
+        let request = pb::ListTokensRequest { page_size: 0, page_token };
+        let page = session.client.tokens().list_tokens(request).await;
+        session.reply(page).map(|page| (page.tokens, page.next_page_token))
+    };
+    let tokens = all_pages(0, page).await?;
+    if matches!(format, Format::Yaml | Format::Json) {
+        return print_list(&tokens.iter().map(to_full_json).collect::<Vec<_>>(), format);
+    }
+    print_table(
+        &["NAME", "ROLE", "CLUSTERS", "STATE", "EXPIRES", "MADE BY"],
+        &tokens.iter().map(token_row).collect::<Vec<_>>(),
+        Overflow::Cut(&["CLUSTERS"]).unless_wide(format),
+    )
+}
+
+fn token_row(token: &pb::Token) -> Vec<String> {
+    let state = match (token.revoked_at, convert::time(token.expires_at)) {
+        (Some(_), _) => "revoked",
+        (_, Some(end)) if end <= Timestamp::now() => "expired",
+        _ => "valid",
+    };
+    vec![
+        token.name.clone(),
+        word("Role", token.role).to_lowercase(),
+        scope(token),
+        state.to_owned(),
+        clock(token.expires_at),
+        token.created_by.clone(),
+    ]
 }
 
 pub async fn cluster(session: &Session, command: ClusterCommand) -> Result {

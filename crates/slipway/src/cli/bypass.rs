@@ -11,11 +11,14 @@ use crate::failure::{Exit, Failure, Result};
 /// In an emergency half is better than nothing, so a step that fails does not keep the next from being tried.
 pub async fn bypass(Bypass { position, reason, namespace }: Bypass) -> Result {
     let switch = Switch::find(Kube::connect().await?, namespace, DEFAULT_NAMESPACE).await?;
-    let (on, namespace, mut lines) = (position == Position::On, &switch.namespace, Vec::new());
+    let on = position == Position::On;
+    let namespace = &switch.namespace;
+    let mut failures = Vec::new();
     let mut tell = |step: &str, result: anyhow::Result<Option<String>>| match result {
         // A closed terminal must not stop the steps either.
-        Ok(line) => line.into_iter().for_each(|line| _ = say(printable(&line))),
-        Err(error) => lines.push(format!("cannot {step}: {error:#}")),
+        Ok(Some(line)) => _ = say(printable(&line)),
+        Ok(None) => {}
+        Err(error) => failures.push(format!("cannot {step}: {error:#}")),
     };
 
     let recorded = switch.record(on, reason.unwrap_or_default()).await;
@@ -55,8 +58,8 @@ pub async fn bypass(Bypass { position, reason, namespace }: Bypass) -> Result {
             "note: no scheduler agent has run in the namespace {namespace}; if yours runs elsewhere, give --namespace"
         ));
     }
-    if !lines.is_empty() {
-        return Err(Failure { exit: Exit::Other, lines });
+    if !failures.is_empty() {
+        return Err(Failure { exit: Exit::Other, lines: failures });
     }
     say(match on {
         true => "No pod is held until `slipway bypass off`.",

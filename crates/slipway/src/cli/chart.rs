@@ -1,4 +1,4 @@
-//! `slipway chart specs`.
+//! `slipway chart specs`: the Helm hook that makes the chart's objects on the server equal to a file's.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -16,12 +16,13 @@ const LABEL: (&str, &str) = ("app.kubernetes.io/managed-by", "slipway-chart");
 const PATIENCE: Duration = Duration::from_secs(240);
 
 pub async fn apply_chart_specs(file: PathBuf, connection: &Connection) -> Result {
-    let (session, labels) = (Session::new(connection, None)?, [(LABEL.0.to_owned(), LABEL.1.to_owned())]);
+    let session = Session::new(connection, None)?;
+    let labels = [(LABEL.0.to_owned(), LABEL.1.to_owned())];
     let mut input = Input::read(&Files { files: vec![file], recursive: false }, Some(connection.cluster()))?;
     input.check()?;
     let started = Instant::now();
     let owned = loop {
-        // The keeper may be about to replace the token.
+        // The server may still be starting, and `slipway chart keep` may be about to replace the token.
         match get::resources(&session, &session.cluster, None, &labels).await {
             Err(failure)
                 if matches!(failure.exit, Exit::Unreachable | Exit::Denied)
@@ -36,6 +37,7 @@ pub async fn apply_chart_specs(file: PathBuf, connection: &Connection) -> Result
         input.prune_labels = labels.into();
         return apply::apply(&session, input, false).await;
     }
+    // An empty input prunes nothing, so what the chart owned is deleted by name.
     let request = |resource: &pb::Resource| pb::DeleteRequest {
         cluster: session.cluster.clone(),
         kind: resource.kind,

@@ -19,6 +19,7 @@ pub async fn delete(session: &Session, flags: Delete, cluster: Option<&str>) -> 
         if dry_run {
             return delete_all(session, all_of(vec![request_for(&key)])).await;
         }
+        // `Delete` and not `DeleteAll`, which a server of Slipway 0.1 lacks. Only a dry run needs the latter.
         return match session.reply(session.client.config().delete(request_for(&key)).await) {
             Ok(_) => say(format!("{}/{} deleted", key.kind.as_str().to_lowercase(), key.name)),
             Err(failure) if failure.exit == Exit::NotFound && ignore_not_found => Ok(()),

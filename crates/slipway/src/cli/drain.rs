@@ -35,19 +35,14 @@ async fn follow(session: &Session, node: &str) -> Result {
     let mut shown = String::new();
     loop {
         tokio::time::sleep(POLL).await;
-        let line = match ask(
-            session,
-            AgentType::Autoscaler,
-            Question::ExplainNode(pb::ExplainNode { name: node.to_owned() }),
-        )
-        .await
-        {
+        let question = Question::ExplainNode(pb::ExplainNode { name: node.to_owned() });
+        let line = match ask(session, AgentType::Autoscaler, question).await {
             Ok(answer) if answer.state == "Draining" => format!(
                 "{} {} on it.",
                 answer.summary,
                 slipway_core::text::count(answer.findings.len(), "pod")
             ),
-            Ok(_) => break,
+            Ok(_) => return report_ending(session, node).await,
             Err(failure) if failure.exit == Exit::NotFound => {
                 return say(format!("{node} has been removed."));
             }
@@ -61,6 +56,10 @@ async fn follow(session: &Session, node: &str) -> Result {
             shown = line;
         }
     }
+}
+
+/// For a node that is known and no longer draining, the last decision says how its drain ended.
+async fn report_ending(session: &Session, node: &str) -> Result {
     // The agent's reason may still be on its way to the server.
     tokio::time::sleep(POLL).await;
     let request = pb::ListDecisionsRequest {
@@ -70,10 +69,10 @@ async fn follow(session: &Session, node: &str) -> Result {
         ..Default::default()
     };
     let decisions = session.reply(session.client.fleet().list_decisions(request).await)?.decisions;
-    match decisions
+    let last = decisions
         .iter()
-        .find(|decision| matches!(decision.action.as_str(), "ScaleDown" | "ScaleDownFailed" | "DrainUndone"))
-    {
+        .find(|decision| matches!(decision.action.as_str(), "ScaleDown" | "ScaleDownFailed" | "DrainUndone"));
+    match last {
         Some(last) if last.action == "ScaleDown" => say(format!("{node} has been removed.")),
         last => Err(Failure::new(
             Exit::No,

@@ -56,6 +56,7 @@ fn parse_all(
     (documents, errors)
 }
 
+/// The objects of the files, each with its problems.
 pub struct Input {
     pub drafts: Vec<Draft>,
     /// The file and the node of each draft.
@@ -106,10 +107,11 @@ impl Input {
             .map(|(_, object)| Draft::read(object, cluster.unwrap_or(DEFAULT_CLUSTER)))
             .collect();
         for draft in &mut drafts {
-            if let Some((given, named)) = cluster
-                .zip(draft.manifest.as_ref().map(|manifest| &manifest.key.cluster))
-                .filter(|(given, named)| given != named)
+            if let Some(given) = cluster
+                && let Some(manifest) = &draft.manifest
+                && manifest.key.cluster != given
             {
+                let named = &manifest.key.cluster;
                 draft.problems.push(Problem::new(
                     "metadata.cluster",
                     format!("says {named}, but --cluster says {given}"),

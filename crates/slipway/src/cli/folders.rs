@@ -72,7 +72,7 @@ impl Listing {
                 Ok(entry) if has_spec_name(entry.path()) => self.files.push(entry.into_path()),
                 Ok(_) => {}
                 Err(error) => match error.path().filter(|path| !path.exists() && !has_spec_name(path)) {
-                    // Such as an editor's lock.
+                    // An editor's lock file is a hidden link that leads nowhere.
                     Some(path) if is_hidden(path) => {}
                     Some(path) => self.dangling.push(path.display().to_string()),
                     None => self.errors.push(format!("cannot read all of {}: {error}", folder.display())),
@@ -88,6 +88,7 @@ impl Listing {
         Some(printable(&format!("{} is empty; remove it if that is meant", path.display())))
     }
 
+    /// Says what the listing leaves out, if anything: a link that leads nowhere, or subfolders.
     pub fn omission(&self) -> Option<String> {
         if let Some(link) = self.dangling.first() {
             return Some(printable(&format!("the link {link} leads nowhere")));

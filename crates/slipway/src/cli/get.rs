@@ -17,7 +17,7 @@ use super::{Session, all_pages, explain};
 use crate::args::{Format, Get, Listed};
 use crate::failure::{Exit, Failure, Result};
 
-/// Nodes, approvals, decisions and agents are not on the change stream.
+/// Nodes, approvals, decisions, agents and clusters are not on the change stream.
 const POLL: Duration = Duration::from_secs(1);
 
 fn kind(what: Listed) -> Option<Kind> {
@@ -84,105 +84,129 @@ pub async fn approvals(session: &Session, filter: pb::ListApprovalsRequest) -> R
 
 /// Oldest first, so that the latest is nearest the prompt.
 async fn fetch(session: &Session, get: &Get) -> Result<Vec<Item>> {
-    let (cluster, text) = (&session.cluster, |value: &Option<String>| value.clone().unwrap_or_default());
-    Ok(match get.what {
-        Listed::Runs => {
-            let page = async |page_token| {
-                let request = pb::ListRevisionsRequest {
-                    cluster: cluster.clone(),
-                    namespace: text(&get.namespace),
-                    workload: text(&get.workload),
-                    version: text(&get.version),
-                    revision_id: text(&get.revision),
-                    check: text(&get.name),
-                    state: get.state.map_or(0, |state| number("RunState", state.as_str())),
-                    page_size: 0,
-                    page_token,
-                };
-                session
-                    .reply(session.client.runs().list_revisions(request).await)
-                    .map(|page| (page.revisions, page.next_page_token))
-            };
-            all_pages(get.limit, page).await?.iter().rev().flat_map(rows::runs).collect()
+    match get.what {
+        Listed::Runs => fetch_runs(session, get).await,
+        Listed::Decisions => fetch_decisions(session, get).await,
+        Listed::Agents => fetch_agents(session, get).await,
+        Listed::Approvals => fetch_approvals(session, get).await,
+        Listed::Nodes => fetch_nodes(session, get).await,
+        Listed::Clusters => fetch_clusters(session, get).await,
+        Listed::Nodegroups
+        | Listed::Autoscalers
+        | Listed::Checks
+        | Listed::Gates
+        | Listed::Canaries
+        | Listed::Notifiers
+        | Listed::All => fetch_objects(session, get).await,
+    }
+}
+
+/// In a request, an empty filter matches everything.
+fn or_empty(filter: &Option<String>) -> String {
+    filter.clone().unwrap_or_default()
+}
+
+async fn fetch_runs(session: &Session, get: &Get) -> Result<Vec<Item>> {
+    let page = async |page_token| {
+        let request = pb::ListRevisionsRequest {
+            cluster: session.cluster.clone(),
+            namespace: or_empty(&get.namespace),
+            workload: or_empty(&get.workload),
+            version: or_empty(&get.version),
+            revision_id: or_empty(&get.revision),
+            check: or_empty(&get.name),
+            state: get.state.map_or(0, |state| number("RunState", state.as_str())),
+            page_size: 0,
+            page_token,
+        };
+        session
+            .reply(session.client.runs().list_revisions(request).await)
+            .map(|page| (page.revisions, page.next_page_token))
+    };
+    Ok(all_pages(get.limit, page).await?.iter().rev().flat_map(rows::runs).collect())
+}
+
+async fn fetch_decisions(session: &Session, get: &Get) -> Result<Vec<Item>> {
+    let since = timestamp(get.since.and_then(|since| Timestamp::now().checked_sub(since).ok()));
+    let page = async |page_token| {
+        let request = pb::ListDecisionsRequest {
+            cluster: session.cluster.clone(),
+            subject: or_empty(&get.name),
+            action: or_empty(&get.action),
+            since,
+            page_token,
+            ..Default::default()
+        };
+        session
+            .reply(session.client.fleet().list_decisions(request).await)
+            .map(|page| (page.decisions, page.next_page_token))
+    };
+    Ok(all_pages(get.limit, page).await?.iter().rev().map(rows::decision).collect())
+}
+
+async fn fetch_agents(session: &Session, get: &Get) -> Result<Vec<Item>> {
+    // An unknown word gives 0, which in the request would mean every type.
+    let agent_type = number("AgentType", &or_empty(&get.name));
+    if get.name.is_some() && agent_type == 0 {
+        return Err(Failure::new(Exit::Invalid, "an agent's type is scheduler, autoscaler or canary"));
+    }
+    Ok(agents(session, agent_type).await?.iter().map(rows::agent).collect())
+}
+
+async fn fetch_approvals(session: &Session, get: &Get) -> Result<Vec<Item>> {
+    let is_wanted = |approval: &&pb::Approval| {
+        let filters = [
+            (&get.workload, &approval.workload),
+            (&get.version, &approval.version),
+            (&get.revision, &approval.revision_id),
+        ];
+        filters.iter().all(|(wanted, found)| wanted.as_ref().is_none_or(|wanted| wanted == *found))
+    };
+    let filter = pb::ListApprovalsRequest {
+        namespace: or_empty(&get.namespace),
+        check: or_empty(&get.name),
+        all_clusters: !session.is_cluster_given,
+        ..Default::default()
+    };
+    let found = approvals(session, filter).await?;
+    Ok(found.iter().rev().filter(is_wanted).map(rows::approval).collect())
+}
+
+async fn fetch_nodes(session: &Session, get: &Get) -> Result<Vec<Item>> {
+    let question = pb::question::Question::ListNodes(pb::ListNodes {});
+    let nodes = explain::ask(session, pb::AgentType::Autoscaler, question).await?.nodes;
+    let is_wanted = |node: &&pb::NodeSummary| {
+        let names = [node.name.as_str(), &node.instance, &node.group, rows::short_name(&node.name)];
+        get.name.as_ref().is_none_or(|name| names.contains(&name.as_str()))
+    };
+    let found: Vec<_> = nodes.iter().filter(is_wanted).collect();
+    // A group with no nodes is an empty list, and a watch waits for the name to appear.
+    if found.is_empty()
+        && !get.watch
+        && let Some(name) = &get.name
+    {
+        let groups = resources(session, &session.cluster, Some(Kind::NodeGroup), &[]).await?;
+        if groups.iter().all(|group| group.meta().name != *name) {
+            return Err(Failure::new(Exit::NotFound, format!("there is no node or NodeGroup {name}")));
         }
-        Listed::Decisions => {
-            let since = timestamp(get.since.and_then(|since| Timestamp::now().checked_sub(since).ok()));
-            let page = async |page_token| {
-                let request = pb::ListDecisionsRequest {
-                    cluster: cluster.clone(),
-                    subject: text(&get.name),
-                    action: text(&get.action),
-                    since,
-                    page_token,
-                    ..Default::default()
-                };
-                session
-                    .reply(session.client.fleet().list_decisions(request).await)
-                    .map(|page| (page.decisions, page.next_page_token))
-            };
-            all_pages(get.limit, page).await?.iter().rev().map(rows::decision).collect()
-        }
-        Listed::Agents => match (&get.name, number("AgentType", &text(&get.name))) {
-            (Some(_), 0) => {
-                return Err(Failure::new(
-                    Exit::Invalid,
-                    "an agent's type is scheduler, autoscaler or canary",
-                ));
-            }
-            (_, agent_type) => agents(session, agent_type).await?.iter().map(rows::agent).collect(),
-        },
-        Listed::Approvals => {
-            let is_wanted = |approval: &&pb::Approval| {
-                let filters = [
-                    (&get.workload, &approval.workload),
-                    (&get.version, &approval.version),
-                    (&get.revision, &approval.revision_id),
-                ];
-                filters.iter().all(|(wanted, found)| wanted.as_ref().is_none_or(|wanted| wanted == *found))
-            };
-            let filter = pb::ListApprovalsRequest {
-                namespace: text(&get.namespace),
-                check: text(&get.name),
-                all_clusters: !session.is_cluster_given,
-                ..Default::default()
-            };
-            let found = approvals(session, filter).await?;
-            found.iter().rev().filter(is_wanted).map(rows::approval).collect()
-        }
-        Listed::Nodes => {
-            let question = pb::question::Question::ListNodes(pb::ListNodes {});
-            let nodes = explain::ask(session, pb::AgentType::Autoscaler, question).await?.nodes;
-            let is_wanted = |node: &&pb::NodeSummary| {
-                let names = [node.name.as_str(), &node.instance, &node.group, rows::short_name(&node.name)];
-                get.name.as_ref().is_none_or(|name| names.contains(&name.as_str()))
-            };
-            let found: Vec<_> = nodes.iter().filter(is_wanted).collect();
-            if let Some(name) = get.name.as_ref().filter(|_| found.is_empty() && !get.watch) {
-                let groups = resources(session, cluster, Some(Kind::NodeGroup), &[]).await?;
-                if groups.iter().all(|group| group.meta().name != *name) {
-                    return Err(Failure::new(
-                        Exit::NotFound,
-                        format!("there is no node or NodeGroup {name}"),
-                    ));
-                }
-            }
-            found.into_iter().map(|node| rows::node(node, get.output.format)).collect()
-        }
-        Listed::Clusters => clusters(session)
-            .await?
-            .iter()
-            .filter(|found| get.name.as_ref().is_none_or(|name| *name == found.name))
-            .map(rows::cluster)
-            .collect(),
-        what => {
-            let found = resources(session, cluster, kind(what), &get.selector).await?;
-            found
-                .iter()
-                .filter(|resource| get.name.as_ref().is_none_or(|name| *name == resource.meta().name))
-                .map(|resource| rows::resource(resource, what == Listed::All))
-                .collect()
-        }
-    })
+    }
+    Ok(found.into_iter().map(|node| rows::node(node, get.output.format)).collect())
+}
+
+async fn fetch_clusters(session: &Session, get: &Get) -> Result<Vec<Item>> {
+    let mut found = clusters(session).await?;
+    if let Some(name) = &get.name {
+        found.retain(|cluster| cluster.name == *name);
+    }
+    Ok(found.iter().map(rows::cluster).collect())
+}
+
+async fn fetch_objects(session: &Session, get: &Get) -> Result<Vec<Item>> {
+    let mut found = resources(session, &session.cluster, kind(get.what), &get.selector).await?;
+    if let Some(name) = &get.name {
+        found.retain(|resource| resource.meta().name == *name);
+    }
+    Ok(found.iter().map(|resource| rows::resource(resource, get.what)).collect())
 }
 
 fn overflow(get: &Get) -> Overflow {
@@ -240,6 +264,12 @@ pub async fn get(session: &Session, get: &Get) -> Result {
     }
 }
 
+/// An item of a watch, which is printed only if it has changed since the last fetch.
+struct Watched {
+    item: Item,
+    has_changed: bool,
+}
+
 /// Prints what there is, and then each item that changes or goes.
 async fn watch(session: &Session, get: &Get, header: &[&str]) -> Result {
     let format = get.output.format;
@@ -265,31 +295,32 @@ async fn watch(session: &Session, get: &Get, header: &[&str]) -> Result {
         let mut before = known
             .replace(items.iter().map(|item| (item.key.clone(), item.clone())).collect())
             .unwrap_or_default();
-        let mut shown: Vec<_> = items
-            .into_iter()
-            .map(|item| (before.remove(&item.key).is_none_or(|old| old.version != item.version), item))
-            .collect();
+        let mut watched = Vec::new();
+        for item in items {
+            let has_changed = before.remove(&item.key).is_none_or(|old| old.version != item.version);
+            watched.push(Watched { item, has_changed });
+        }
         // Runs and decisions drop off the end of the list, which is no deletion.
-        shown.extend(
-            before
-                .into_values()
-                .filter(|_| !matches!(get.what, Listed::Runs | Listed::Decisions))
-                .map(|item| (true, item.deleted(header.len()))),
-        );
+        if !matches!(get.what, Listed::Runs | Listed::Decisions) {
+            for gone in before.into_values() {
+                watched.push(Watched { item: gone.deleted(header.len()), has_changed: true });
+            }
+        }
         if matches!(format, Format::Yaml | Format::Json) {
-            shown
-                .iter()
-                .filter(|(has_changed, _)| *has_changed)
-                .try_for_each(|(_, item)| print_item(&item.value, format))?;
+            for row in watched.iter().filter(|row| row.has_changed) {
+                print_item(&row.item.value, format)?;
+            }
         } else {
             // Laid out with the unchanged rows, so that the columns stay where they were.
-            let lines = table(
-                header,
-                &shown.iter().map(|(_, item)| item.cells.clone()).collect::<Vec<_>>(),
-                overflow(get),
-            );
-            let wanted = [is_first].into_iter().chain(shown.iter().map(|(has_changed, _)| *has_changed));
-            lines.iter().zip(wanted).filter(|(_, wanted)| *wanted).try_for_each(|(line, _)| say(line))?;
+            let cells: Vec<_> = watched.iter().map(|row| row.item.cells.clone()).collect();
+            let lines = table(header, &cells, overflow(get));
+            // The first line is the header, which is printed once.
+            let wanted = [is_first].into_iter().chain(watched.iter().map(|row| row.has_changed));
+            for (line, is_wanted) in lines.iter().zip(wanted) {
+                if is_wanted {
+                    say(line)?;
+                }
+            }
         }
         if !has_reader() {
             return Ok(());

@@ -1,7 +1,7 @@
 //! `slipway import`.
 
-use serde_json::json;
-use slipway_core::spec::API_VERSION;
+use serde_json::{Value as Json, json};
+use slipway_core::spec::{API_VERSION, Manifest};
 
 use super::files::documents;
 use super::output::{note, print_list};
@@ -11,15 +11,25 @@ use crate::failure::{Exit, Failure, Result};
 pub fn import(files: &Files) -> Result {
     let (documents, mut errors) = documents(files);
     let imported = slipway_core::import::import(&documents);
-    imported.notes.iter().for_each(|line| note(format!("note: {line}")));
+    for line in &imported.notes {
+        note(format!("note: {line}"));
+    }
     errors.extend(imported.errors);
-    errors.extend(
-        (errors.is_empty() && imported.objects.is_empty())
-            .then(|| "the input holds nothing that can be imported".to_owned()),
-    );
+    if errors.is_empty() && imported.objects.is_empty() {
+        errors.push("the input holds nothing that can be imported".to_owned());
+    }
     if !errors.is_empty() {
         return Err(Failure { exit: Exit::Invalid, lines: errors });
     }
-    let object = |found: &slipway_core::spec::Manifest| json!({"apiVersion": API_VERSION, "kind": found.key.kind, "metadata": {"name": found.key.name}, "spec": found.json});
-    print_list(&imported.objects.iter().map(object).collect::<Vec<_>>(), Format::Yaml)
+    print_list(&imported.objects.iter().map(as_written).collect::<Vec<_>>(), Format::Yaml)
+}
+
+/// The object as a file would have it.
+fn as_written(manifest: &Manifest) -> Json {
+    json!({
+        "apiVersion": API_VERSION,
+        "kind": manifest.key.kind,
+        "metadata": {"name": manifest.key.name},
+        "spec": manifest.json,
+    })
 }

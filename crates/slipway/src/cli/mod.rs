@@ -31,9 +31,10 @@ use slipway_api::pb::Action;
 use slipway_api::trace::{Context, Span};
 use tonic::{Response, Status};
 
-use crate::args::{self, ClientCommand, Connection};
+use crate::args::{self, ClientCommand, Connection, Position};
 use crate::failure::{Exit, Failure, Result};
 
+/// A client of the server, and the cluster that the command is about.
 struct Session {
     client: Client,
     cluster: String,
@@ -63,11 +64,13 @@ async fn all_pages<T>(
 ) -> Result<Vec<T>> {
     let (mut items, mut token) = page(String::new()).await?;
     while !token.is_empty() && (limit == 0 || items.len() < limit) {
-        let next = page(token).await?;
-        items.extend(next.0);
-        token = next.1;
+        let (more, next_token) = page(token).await?;
+        items.extend(more);
+        token = next_token;
     }
-    items.truncate(if limit == 0 { usize::MAX } else { limit });
+    if limit > 0 {
+        items.truncate(limit);
+    }
     Ok(items)
 }
 
@@ -91,6 +94,13 @@ pub async fn run(command: ClientCommand, connection: Connection) -> Result {
     let result = dispatch(command, connection, Some(span.context)).await;
     span.failed(result.as_ref().err().map(|failure| format!("{:?}", failure.exit))).emit();
     result
+}
+
+fn read_if_given(given: &args::Files, cluster: Option<&str>) -> Result<Option<files::Input>> {
+    if given.files.is_empty() {
+        return Ok(None);
+    }
+    files::Input::read(given, cluster).map(Some)
 }
 
 async fn dispatch(command: ClientCommand, connection: Connection, trace: Option<Context>) -> Result {
@@ -129,15 +139,11 @@ async fn dispatch(command: ClientCommand, connection: Connection, trace: Option<
             explain::explain(&session()?, what, name, namespace, output.format).await
         }
         ClientCommand::Plan { files, recursive, output } => {
-            let input = (!files.is_empty())
-                .then(|| files::Input::read(&args::Files { files, recursive }, cluster))
-                .transpose()?;
+            let input = read_if_given(&args::Files { files, recursive }, cluster)?;
             apply::plan(&session()?, input, output.format).await
         }
         ClientCommand::Savings { files, recursive, aws_assume_role_arn, output } => {
-            let input = (!files.is_empty())
-                .then(|| files::Input::read(&args::Files { files, recursive }, cluster))
-                .transpose()?;
+            let input = read_if_given(&args::Files { files, recursive }, cluster)?;
             savings::savings(input, aws_assume_role_arn, output.format).await
         }
         ClientCommand::Status(output) => status::status(&session()?, output.format).await,
@@ -145,8 +151,8 @@ async fn dispatch(command: ClientCommand, connection: Connection, trace: Option<
             drain::drain(&session()?, node, dry_run, timeout).await
         }
         ClientCommand::Forget { group } => admin::forget(&session()?, group).await,
-        ClientCommand::Pause(pause) => pause::pause(pause, true).await,
-        ClientCommand::Resume(pause) => pause::pause(pause, false).await,
+        ClientCommand::Pause(flags) => pause::set_pause(flags, Position::On).await,
+        ClientCommand::Resume(flags) => pause::set_pause(flags, Position::Off).await,
         ClientCommand::Bypass(bypass) => bypass::bypass(bypass).await,
         ClientCommand::Uninstall(flags) => uninstall::uninstall(flags).await,
         ClientCommand::Token(command) => admin::token(&session()?, command).await,

@@ -7,12 +7,13 @@ use slipway_autoscaler::pause;
 use slipway_core::text::{list, quote};
 
 use super::output::{note, say};
-use crate::args::{DEFAULT_NAMESPACE, Pause};
+use crate::args::{DEFAULT_NAMESPACE, Pause, Position};
 use crate::failure::{Exit, Failure, Result};
 
 /// A pause that is put where no agent looks would seem to have worked, so none is put there on a guess.
 async fn find_namespace(kube: &Kube) -> Result<String> {
     let homes = match shelf::homes(kube, AgentType::Autoscaler).await {
+        // The caller may lack the right to search every namespace, and still be able to read this one.
         Err(_) if shelf::has_run(kube, AgentType::Autoscaler, DEFAULT_NAMESPACE).await? => {
             vec![DEFAULT_NAMESPACE.into()]
         }
@@ -33,14 +34,16 @@ async fn find_namespace(kube: &Kube) -> Result<String> {
     }
 }
 
-pub async fn pause(Pause { group, namespace }: Pause, paused: bool) -> Result {
+pub async fn set_pause(Pause { group, namespace }: Pause, position: Position) -> Result {
+    let paused = position == Position::On;
     let kube = Kube::connect().await?;
     let namespace = match namespace {
         Some(given) => given,
         None => find_namespace(&kube).await?,
     };
     let pauses = pause::set(&kube, &namespace, group.as_deref(), paused).await?;
-    if let Some(group) = group.as_ref().filter(|_| paused)
+    if paused
+        && let Some(group) = &group
         && let Some(known) =
             shelf::kept_names(&kube, AgentType::Autoscaler, &namespace, Kind::NodeGroup).await
         && !known.contains(group)

@@ -32,7 +32,7 @@ struct Manifests {
 
 struct Workload {
     json: String,
-    /// The agent's last word on it.
+    /// What the agent last said of it. Until it has answered, every field is empty.
     seen: pb::PreflightWorkload,
 }
 
@@ -103,7 +103,9 @@ fn may_make_pods(object: &Json) -> bool {
 
 /// Asks until nothing waits. Each call also tells a new leader of the workloads.
 async fn follow(session: &Session, manifests: &mut Manifests, namespace: &str) -> Result {
-    let (mut rounds, mut has_reached_server, mut last_trouble) = (0, false, String::new());
+    let mut rounds = 0;
+    let mut has_reached_server = false;
+    let mut last_trouble = String::new();
     loop {
         let workloads = manifests.workloads.iter().map(|workload| &workload.json);
         let request = pb::PreflightRequest {
@@ -112,7 +114,7 @@ async fn follow(session: &Session, manifests: &mut Manifests, namespace: &str) -
             namespace: namespace.to_owned(),
         };
         match session.client.runs().preflight(request).await {
-            Ok(response) => take(response.into_inner(), &mut manifests.workloads)?,
+            Ok(response) => report_progress(response.into_inner(), &mut manifests.workloads)?,
             // As with `wait`, only a server that was never there ends it; an agent may come at any time.
             Err(status) if is_transient(&status) && (has_reached_server || !is_unreachable(&status)) => {
                 let trouble = session.client.describe(&status);
@@ -138,8 +140,8 @@ async fn follow(session: &Session, manifests: &mut Manifests, namespace: &str) -
     }
 }
 
-/// Says what is new, and keeps the workloads that still wait. Fails if a check has.
-fn take(response: pb::PreflightResponse, workloads: &mut Vec<Workload>) -> Result {
+/// Says what is new, and keeps the workloads that still wait. It is an error if a check has failed.
+fn report_progress(response: pb::PreflightResponse, workloads: &mut Vec<Workload>) -> Result {
     let mut failures = Vec::new();
     for seen in response.workloads {
         let Some(workload) = workloads.get_mut(seen.index as usize) else { continue };

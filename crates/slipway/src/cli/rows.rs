@@ -4,7 +4,9 @@ use serde_json::{Value as Json, json};
 use slipway_api::convert;
 use slipway_api::json::{to_full_json, word};
 use slipway_api::pb::{self, status::Detail};
-use slipway_core::spec::{CheckKind, CheckSpec, Spec};
+use slipway_core::spec::{
+    AutoscalerSpec, CanarySpec, CheckKind, CheckSpec, GateSpec, NodeGroupSpec, NotifierSpec, Spec,
+};
 use slipway_core::text::{count, list, shorten};
 use slipway_core::time::show;
 
@@ -164,166 +166,184 @@ fn target(check: &CheckSpec) -> String {
     }
 }
 
-pub fn resource(resource: &pb::Resource, mixed: bool) -> Item {
+/// What has been reported of an object. A stale report counts as none.
+struct Reported {
+    detail: Option<Detail>,
+    /// Why there is no detail, if there is none.
+    silence: &'static str,
+}
+
+impl Reported {
+    fn of(resource: &pb::Resource) -> Reported {
+        match &resource.status {
+            Some(status) if status.stale => Reported { detail: None, silence: "its agent has gone silent" },
+            status => Reported {
+                detail: status.as_ref().and_then(|status| status.detail.clone()),
+                silence: "no agent has reported",
+            },
+        }
+    }
+
+    /// Without a report the cell is empty, since a 0 would be taken for a fact.
+    fn number(&self, count: u32) -> String {
+        if self.detail.is_some() { count.to_string() } else { String::new() }
+    }
+}
+
+/// A row with the columns of `what`.
+pub fn resource(resource: &pb::Resource, what: Listed) -> Item {
     let (meta, kind) = (resource.meta(), word("Kind", resource.kind));
-    let is_stale = resource.status.as_ref().is_some_and(|status| status.stale);
-    let detail = resource.status.clone().filter(|_| !is_stale).and_then(|status| status.detail);
-    let silence = if is_stale { "its agent has gone silent" } else { "no agent has reported" };
-    let number = |count: u32| detail.as_ref().map(|_| count.to_string()).unwrap_or_default();
-    let cells = match convert::kind(resource.kind)
-        .and_then(|kind| Spec::from_json(kind, &resource.json()).ok())
-    {
-        _ if mixed => cells![
-            kind,
-            meta.name,
-            meta.resource_version(),
-            age(meta.updated_at),
-            meta.updated_by,
-            meta.source
-        ],
-        None => cells![meta.name, "(needs a later slipway)"],
-        Some(Spec::NodeGroup(spec)) => {
-            let status = if let Some(Detail::NodeGroup(status)) = detail.clone() {
-                status
-            } else {
-                pb::NodeGroupStatus { message: silence.into(), ..Default::default() }
-            };
-            let state = format!("{}{}", if status.dry_run { "dry run: " } else { "" }, status.message);
-            let types = match &status.fleet {
-                Some(fleet) => {
-                    format!("fleet of {}", slipway_core::text::count(fleet.instance_types as usize, "type"))
-                }
-                None => status.shapes.first().map(|shape| list(&shape.instance_types, 3)).unwrap_or_default(),
-            };
-            let [desired, ready, starting, draining] =
-                [status.desired, status.ready, status.starting, status.draining].map(number);
-            let price = match spec.fleet {
-                Some(_) => String::new(),
-                None => price(
-                    spec.price_per_hour.unwrap_or(status.price_per_hour),
-                    status.price_basis == "modelled",
-                ),
-            };
-            cells![
-                meta.name,
-                spec.min_size,
-                spec.max_size,
-                desired,
-                ready,
-                starting,
-                draining,
-                state,
-                spec.auto_scaling_group,
-                types,
-                status.market,
-                price,
-                meta.source
-            ]
-        }
-        Some(Spec::Autoscaler(spec)) => {
-            let expanders: Vec<_> = spec
-                .scale_up
-                .expanders
-                .iter()
-                .map(|expander| expander.as_str())
-                .chain(spec.scale_up.expanders.is_empty().then_some("lowest-cost"))
-                .collect();
-            cells![
-                meta.name,
-                spec.dry_run,
-                expanders.join(","),
-                show(spec.scale_down.unneeded_time),
-                count(spec.prewarm.max_nodes as usize, "node")
-            ]
-        }
-        Some(Spec::Check(spec)) => cells![
-            meta.name,
-            spec.type_name(),
-            show(spec.interval),
-            spec.run_limit().map(show).unwrap_or_default(),
-            spec.after.join(","),
-            target(&spec)
-        ],
-        Some(Spec::Gate(spec)) => {
-            let status =
-                if let Some(Detail::Gate(status)) = detail.clone() { status } else { Default::default() };
-            let namespaces = match (spec.namespaces.is_empty(), spec.namespace_selector.is_empty()) {
-                (true, true) => "(all)".to_owned(),
-                (true, false) => "(by label)".to_owned(),
-                (false, true) => spec.namespaces.join(","),
-                (false, false) => format!("{} (by label)", spec.namespaces.join(",")),
-            };
-            let (held, unchecked) = (number(status.held_pods), number(status.unchecked_pods));
-            cells![
-                meta.name,
-                spec.mode,
-                namespaces,
-                spec.checks.join(","),
-                held,
-                unchecked,
-                status.unenforced_namespaces.join(","),
-                status.unchecked_pod_names.join(",")
-            ]
-        }
-        Some(Spec::Notifier(spec)) => {
-            let status =
-                if let Some(Detail::Notifier(status)) = detail.clone() { status } else { Default::default() };
-            let events: Vec<_> = spec.events.iter().map(|event| event.as_str()).collect();
-            cells![
-                meta.name,
-                spec.format,
-                if events.is_empty() { "(all)".to_owned() } else { events.join(",") },
-                status.waiting,
-                age(status.delivered_at),
-                if status.failure.is_empty() { status.drop_reason } else { status.failure },
-                spec.url
-                    .or(spec.url_from_secret.map(|name| format!("the secret {name}")))
-                    .unwrap_or_default()
-            ]
-        }
-        Some(Spec::Canary(spec)) => {
-            let status = if let Some(Detail::Canary(status)) = detail.clone() {
-                status
-            } else {
-                pb::CanaryStatus { problem: silence.into(), ..Default::default() }
-            };
-            let notes = |notes: &[pb::NodeNote]| {
-                notes
-                    .iter()
-                    .map(|note| format!("{} ({})", note.node, note.cause))
-                    .collect::<Vec<_>>()
-                    .join(", ")
-            };
-            let [expected, ready, failing, uncovered] =
-                [status.expected, status.ready, status.failing, status.uncovered].map(number);
-            let problem = if status.problem.is_empty() { &status.url_failure } else { &status.problem };
-            cells![
-                meta.name,
-                spec.namespace,
-                expected,
-                ready,
-                failing,
-                uncovered,
-                problem,
-                notes(&status.failing_nodes),
-                notes(&status.uncovered_nodes)
-            ]
-        }
+    let cells = if what == Listed::All {
+        cells![kind, meta.name, meta.resource_version(), age(meta.updated_at), meta.updated_by, meta.source]
+    } else {
+        cells_by_kind(resource)
     };
     Item::new(format!("{kind}/{}", meta.name), manifest(resource), cells)
 }
 
+fn cells_by_kind(resource: &pb::Resource) -> Vec<String> {
+    let (meta, reported) = (resource.meta(), Reported::of(resource));
+    match convert::kind(resource.kind).and_then(|kind| Spec::from_json(kind, &resource.json()).ok()) {
+        None => cells![meta.name, "(needs a later slipway)"],
+        Some(Spec::NodeGroup(spec)) => node_group_cells(meta, &spec, &reported),
+        Some(Spec::Autoscaler(spec)) => autoscaler_cells(meta, &spec),
+        Some(Spec::Check(spec)) => check_cells(meta, &spec),
+        Some(Spec::Gate(spec)) => gate_cells(meta, &spec, &reported),
+        Some(Spec::Notifier(spec)) => notifier_cells(meta, &spec, &reported),
+        Some(Spec::Canary(spec)) => canary_cells(meta, &spec, &reported),
+    }
+}
+
+fn node_group_cells(meta: &pb::Metadata, spec: &NodeGroupSpec, reported: &Reported) -> Vec<String> {
+    let status = match reported.detail.clone() {
+        Some(Detail::NodeGroup(status)) => status,
+        _ => pb::NodeGroupStatus { message: reported.silence.into(), ..Default::default() },
+    };
+    let state = format!("{}{}", if status.dry_run { "dry run: " } else { "" }, status.message);
+    let types = match &status.fleet {
+        Some(fleet) => format!("fleet of {}", count(fleet.instance_types as usize, "type")),
+        None => status.shapes.first().map(|shape| list(&shape.instance_types, 3)).unwrap_or_default(),
+    };
+    let price = match spec.fleet {
+        Some(_) => String::new(),
+        None => price(spec.price_per_hour.unwrap_or(status.price_per_hour), status.price_basis == "modelled"),
+    };
+    cells![
+        meta.name,
+        spec.min_size,
+        spec.max_size,
+        reported.number(status.desired),
+        reported.number(status.ready),
+        reported.number(status.starting),
+        reported.number(status.draining),
+        state,
+        spec.auto_scaling_group,
+        types,
+        status.market,
+        price,
+        meta.source
+    ]
+}
+
+fn autoscaler_cells(meta: &pb::Metadata, spec: &AutoscalerSpec) -> Vec<String> {
+    let mut expanders: Vec<_> = spec.scale_up.expanders.iter().map(|expander| expander.as_str()).collect();
+    if expanders.is_empty() {
+        expanders.push("lowest-cost");
+    }
+    cells![
+        meta.name,
+        spec.dry_run,
+        expanders.join(","),
+        show(spec.scale_down.unneeded_time),
+        count(spec.prewarm.max_nodes as usize, "node")
+    ]
+}
+
+fn check_cells(meta: &pb::Metadata, spec: &CheckSpec) -> Vec<String> {
+    cells![
+        meta.name,
+        spec.type_name(),
+        show(spec.interval),
+        spec.run_limit().map(show).unwrap_or_default(),
+        spec.after.join(","),
+        target(spec)
+    ]
+}
+
+fn gate_cells(meta: &pb::Metadata, spec: &GateSpec, reported: &Reported) -> Vec<String> {
+    let status = match reported.detail.clone() {
+        Some(Detail::Gate(status)) => status,
+        _ => Default::default(),
+    };
+    let namespaces = match (spec.namespaces.is_empty(), spec.namespace_selector.is_empty()) {
+        (true, true) => "(all)".to_owned(),
+        (true, false) => "(by label)".to_owned(),
+        (false, true) => spec.namespaces.join(","),
+        (false, false) => format!("{} (by label)", spec.namespaces.join(",")),
+    };
+    cells![
+        meta.name,
+        spec.mode,
+        namespaces,
+        spec.checks.join(","),
+        reported.number(status.held_pods),
+        reported.number(status.unchecked_pods),
+        status.unenforced_namespaces.join(","),
+        status.unchecked_pod_names.join(",")
+    ]
+}
+
+fn notifier_cells(meta: &pb::Metadata, spec: &NotifierSpec, reported: &Reported) -> Vec<String> {
+    let status = match reported.detail.clone() {
+        Some(Detail::Notifier(status)) => status,
+        _ => Default::default(),
+    };
+    let events: Vec<_> = spec.events.iter().map(|event| event.as_str()).collect();
+    let secret = spec.url_from_secret.as_ref().map(|name| format!("the secret {name}"));
+    cells![
+        meta.name,
+        spec.format,
+        if events.is_empty() { "(all)".to_owned() } else { events.join(",") },
+        status.waiting,
+        age(status.delivered_at),
+        if status.failure.is_empty() { status.drop_reason } else { status.failure },
+        spec.url.clone().or(secret).unwrap_or_default()
+    ]
+}
+
+fn canary_cells(meta: &pb::Metadata, spec: &CanarySpec, reported: &Reported) -> Vec<String> {
+    let status = match reported.detail.clone() {
+        Some(Detail::Canary(status)) => status,
+        _ => pb::CanaryStatus { problem: reported.silence.into(), ..Default::default() },
+    };
+    let notes = |notes: &[pb::NodeNote]| {
+        notes.iter().map(|note| format!("{} ({})", note.node, note.cause)).collect::<Vec<_>>().join(", ")
+    };
+    let problem = if status.problem.is_empty() { &status.url_failure } else { &status.problem };
+    cells![
+        meta.name,
+        spec.namespace,
+        reported.number(status.expected),
+        reported.number(status.ready),
+        reported.number(status.failing),
+        reported.number(status.uncovered),
+        problem,
+        notes(&status.failing_nodes),
+        notes(&status.uncovered_nodes)
+    ]
+}
+
 pub fn runs(revision: &pb::Revision) -> Vec<Item> {
     let mut about = to_full_json(revision);
-    about.as_object_mut().and_then(|fields| fields.remove("runs"));
+    if let Some(fields) = about.as_object_mut() {
+        fields.remove("runs");
+    }
     let item = |run: &pb::Run| {
         let mut value = to_full_json(run);
         value["revision"] = about.clone();
-        let (state, role, since) = (
-            word("RunState", run.state),
-            word("RunRole", run.role),
-            age(run.finished_at.or(run.started_at).or(revision.created_at)),
-        );
+        let state = word("RunState", run.state);
+        let role = word("RunRole", run.role);
+        let since = age(run.finished_at.or(run.started_at).or(revision.created_at));
         let pb::Revision { namespace, workload, version, id, released_at, .. } = revision;
         Item::new(
             format!("{id}/{}", run.check),

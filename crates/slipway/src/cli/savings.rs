@@ -79,7 +79,7 @@ fn limits(report: &Report) -> Vec<String> {
     notes
 }
 
-/// A sum that has come down to nothing may be left a hair below it.
+/// A sum that should be zero may be a hair below it and round to -0.0. Adding 0.0 drops that sign.
 fn rounded(price: Price) -> f64 {
     (price.per_hour * 1e4).round() / 1e4 + 0.0
 }
@@ -181,7 +181,7 @@ fn print_summary(report: &Report) -> Result {
         let (before, after) = (group.nodes_now.to_string(), group.nodes_possible.to_string());
         rows.push(vec![group.name.clone(), before, after, shown(group.now), shown(group.possible)]);
     }
-    print_table(&["GROUP", "NODES NOW", "POSSIBLE", "USD/H NOW", "POSSIBLE"], &rows, Overflow::Keep)
+    print_section(&["GROUP", "NODES NOW", "POSSIBLE", "USD/H NOW", "POSSIBLE"], &rows, Overflow::Keep)
 }
 
 fn print_moves(report: &Report, format: Format) -> Result {
@@ -194,7 +194,7 @@ fn print_moves(report: &Report, format: Format) -> Result {
     if report.moves.len() > most {
         rows.push(vec![String::new(), format!("and {} more; -o wide shows all", report.moves.len() - most)]);
     }
-    print_table(&["STEP", "MOVE"], &rows, Overflow::Wrap.unless_wide(format))
+    print_section(&["STEP", "MOVE"], &rows, Overflow::Wrap.unless_wide(format))
 }
 
 fn print_obstacles(obstacles: &[Obstacle], format: Format) -> Result {
@@ -204,14 +204,15 @@ fn print_obstacles(obstacles: &[Obstacle], format: Format) -> Result {
         let text = format!("{}; {}", obstacle.blocker, remedy(&obstacle.blocker));
         rows.push(vec![shown(obstacle.saving), list(&pod_names(obstacle), 1), text]);
     }
-    print_table(
+    print_section(
         &["USD/H BLOCKED", "PODS", "WHY, AND WHAT WOULD UNBLOCK IT"],
         &rows,
         Overflow::Wrap.unless_wide(format),
     )
 }
 
-fn print_table(header: &[&str], rows: &[Vec<String>], overflow: Overflow) -> Result {
+/// A blank line and a table, or nothing if there are no rows.
+fn print_section(header: &[&str], rows: &[Vec<String>], overflow: Overflow) -> Result {
     if rows.is_empty() {
         return Ok(());
     }

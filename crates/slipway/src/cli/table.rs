@@ -58,7 +58,7 @@ pub fn table(header: &[&str], rows: &[Vec<String>], overflow: Overflow) -> Vec<S
             column.set_constraint(ColumnConstraint::Absolute(Width::Fixed(width.saturating_add(gap))));
         }
         if matches!(overflow, Overflow::Cut(_)) {
-            // No cell holds one, so text is cut where the column ends and not at the word before.
+            // No cell holds a newline, so text is cut where the column ends and not at the word before.
             column.set_delimiter('\n');
         }
     }

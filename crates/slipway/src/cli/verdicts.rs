@@ -1,4 +1,4 @@
-//! Giving verdicts.
+//! `slipway approve`, `reject`, `retry`, `override` and `revoke`, and how a command names a revision.
 
 use std::fmt;
 
@@ -101,7 +101,8 @@ pub async fn decide(
         }
     }
     if !request.image.is_empty() {
-        // A server of Slipway 0.1 would ignore the image, and decide on whatever has that version. It lacks this call too.
+        // A server of Slipway 0.1 would ignore the image, and decide on whatever has that version. Such a
+        // server cannot list approvals either, so this call stops the command before it decides.
         let filter = pb::ListApprovalsRequest {
             namespace: request.namespace.clone(),
             check: check.clone(),

@@ -37,7 +37,7 @@ async fn follow(session: &Session, target: &Target, until: Milestone) -> Result 
     loop {
         let update = stream.next().await.map_err(|status| Failure::of(&session.client, &status))?;
         let is_snapshot = update.snapshot;
-        take(update, target, &mut revisions);
+        apply_update(update, target, &mut revisions);
         let current = Standing::current(revisions.values());
         for revision in &current {
             show_runs(revision, current.len() > 1, &mut shown);
@@ -61,7 +61,8 @@ async fn follow(session: &Session, target: &Target, until: Milestone) -> Result 
     }
 }
 
-fn take(update: pb::Update, target: &Target, revisions: &mut BTreeMap<String, Revision>) {
+/// Keeps `revisions` equal to those on the server that the target names.
+fn apply_update(update: pb::Update, target: &Target, revisions: &mut BTreeMap<String, Revision>) {
     if update.snapshot {
         revisions.clear();
     }
