@@ -14,6 +14,7 @@ use crate::store::{Commit, Continuation, Position, Snapshot, Store};
 const RECENT_COMMITS: usize = 128;
 const RECENT_BYTES: usize = 8 << 20;
 
+/// The end of a cluster's log, so that a subscriber that keeps up need not read Postgres.
 #[derive(Default)]
 pub struct Recent {
     /// `None` until the log has been read once.
@@ -34,6 +35,7 @@ impl Recent {
     }
 }
 
+/// What the subscribers of one cluster share. It lives for as long as one of them does.
 #[derive(Default)]
 pub struct Topic {
     pub recent: watch::Sender<Recent>,
@@ -62,9 +64,11 @@ impl Topic {
             };
             match next {
                 Continuation::Commits(commits) if commits.is_empty() => return Ok(()),
-                Continuation::Commits(commits) => {
-                    self.recent.send_modify(|recent| commits.into_iter().for_each(|c| recent.push(c)))
-                }
+                Continuation::Commits(commits) => self.recent.send_modify(|recent| {
+                    for commit in commits {
+                        recent.push(commit);
+                    }
+                }),
                 // Start again from the head. Each subscriber finds out for itself what that means for it.
                 Continuation::Gone | Continuation::Foreign => {
                     let head = Some(store.head(cluster).await?.position);

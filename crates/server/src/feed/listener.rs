@@ -15,7 +15,7 @@ use crate::store::{Notice, OpenError};
 const POLL: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Returns only what waiting cannot mend.
+/// Opens the store again whenever it is lost. Returns only with an error that waiting cannot mend.
 pub async fn listen(app: &App, ready: &watch::Sender<bool>) -> anyhow::Error {
     let mut last_cause = String::new();
     loop {
@@ -24,6 +24,7 @@ pub async fn listen(app: &App, ready: &watch::Sender<bool>) -> anyhow::Error {
                 tracing::info!("the database is ready");
                 last_cause.clear();
                 ready.send_replace(true);
+                // The notice of a revocation may have been missed while the database was away.
                 app.hub.revocations.send_replace(());
                 follow(app, listener).await
             }
@@ -51,20 +52,18 @@ async fn follow(app: &App, mut listener: PgListener) -> Result<Infallible, OpenE
         if Instant::now() >= next_poll {
             let checked = timeout(PATIENCE, app.store.check(&mut listener)).await;
             checked.map_err(|_| OpenError::Away("it has stopped answering".into()))??;
-            moved.extend(
-                timeout(PATIENCE, app.hub.lagging(&app.store))
-                    .await
-                    .ok()
-                    .and_then(Result::ok)
-                    .unwrap_or_default(),
-            );
+            if let Ok(Ok(lagging)) = timeout(PATIENCE, app.hub.lagging(&app.store)).await {
+                moved.extend(lagging);
+            }
             next_poll = Instant::now() + POLL;
         } else if let Ok(received) = timeout_at(next_poll, listener.try_recv()).await {
             let first = received?.ok_or_else(|| OpenError::Away("the connection was closed".into()))?;
             for notification in std::iter::once(first).chain(std::iter::from_fn(|| listener.next_buffered()))
             {
                 match Notice::parse(notification.payload()) {
-                    Some(Notice::Commit(cluster)) => drop(moved.insert(cluster)),
+                    Some(Notice::Commit(cluster)) => {
+                        moved.insert(cluster);
+                    }
                     Some(Notice::Request(stream)) => app.hub.ring(stream),
                     Some(Notice::Revocation) => app.hub.revocations.send_replace(()),
                     None => {}

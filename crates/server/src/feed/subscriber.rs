@@ -28,6 +28,17 @@ enum Batch {
     Commit(Arc<Commit>),
 }
 
+/// What is known of a subscriber's position.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Trust {
+    /// It has only the client's word, or there is no position yet.
+    Claimed,
+    /// It has been found in the store.
+    Verified,
+    /// It is from another history, and the client has been told.
+    Foreign,
+}
+
 struct Subscriber {
     app: Arc<App>,
     cluster: String,
@@ -36,9 +47,7 @@ struct Subscriber {
     recent: watch::Receiver<Recent>,
     /// The end of what has been queued. `None` asks for a snapshot.
     position: Option<Position>,
-    /// Whether `position` has been found in the store, and not only been claimed by the client.
-    verified: bool,
-    foreign: bool,
+    trust: Trust,
     queue: VecDeque<Batch>,
     /// How many changes of the first queued batch have been sent.
     sent: usize,
@@ -68,8 +77,7 @@ pub fn subscribe(
         topic,
         recent,
         position,
-        verified: false,
-        foreign: false,
+        trust: Trust::Claimed,
         queue: VecDeque::new(),
         sent: 0,
     };
@@ -92,41 +100,38 @@ impl Subscriber {
             }
             let Some(position) = self.position else {
                 let snapshot = timely(self.snapshot()).await?;
-                (self.position, self.verified, self.foreign) = (Some(snapshot.head.position), true, false);
+                self.position = Some(snapshot.head.position);
+                self.trust = Trust::Verified;
                 self.queue.push_back(Batch::Snapshot(snapshot));
                 continue;
             };
             match self.continuation(position).await? {
                 Continuation::Commits(commits) => match commits.last() {
                     Some(last) => {
-                        (self.position, self.verified, self.foreign) =
-                            (Some(last.head.position), true, false);
+                        self.position = Some(last.head.position);
+                        self.trust = Trust::Verified;
                         self.queue.extend(commits.into_iter().map(Batch::Commit));
                     }
-                    // An empty update tells a client that resumed at the head that its cursor holds.
-                    None if !self.verified => {
-                        (self.verified, self.foreign) = (true, false);
-                        let head = crate::store::Head {
-                            position,
-                            ..timely(self.app.store.head(&self.cluster)).await?
-                        };
-                        self.queue.push_back(Batch::Commit(Arc::new(Commit {
-                            previous: position,
-                            head,
-                            changes: Vec::new(),
-                            traceparent: String::new(),
-                        })));
-                    }
+                    None if self.trust != Trust::Verified => self.confirm(position).await?,
                     None => self.wait().await,
                 },
                 Continuation::Gone => self.position = None,
-                Continuation::Foreign if self.foreign => self.wait().await,
+                Continuation::Foreign if self.trust == Trust::Foreign => self.wait().await,
                 Continuation::Foreign => {
-                    (self.verified, self.foreign) = (false, true);
+                    self.trust = Trust::Foreign;
                     return Ok(Item::StoreChanged);
                 }
             }
         }
+    }
+
+    /// Queues an empty update, which tells a client that resumed at the head that its cursor holds.
+    async fn confirm(&mut self, position: Position) -> Result<()> {
+        self.trust = Trust::Verified;
+        let head = crate::store::Head { position, ..timely(self.app.store.head(&self.cluster)).await? };
+        let empty = Commit { previous: position, head, changes: Vec::new(), traceparent: String::new() };
+        self.queue.push_back(Batch::Commit(Arc::new(empty)));
+        Ok(())
     }
 
     /// Only a stream that wants everything pays for the whole history.
@@ -149,7 +154,8 @@ impl Subscriber {
             let recent = self.recent.borrow_and_update();
             let commits: Vec<_> =
                 recent.commits.iter().skip_while(|commit| commit.previous != position).cloned().collect();
-            (self.verified && (recent.head == Some(position) || !commits.is_empty())).then_some(commits)
+            let is_recent = recent.head == Some(position) || !commits.is_empty();
+            (self.trust == Trust::Verified && is_recent).then_some(commits)
         };
         match remembered {
             Some(commits) => Ok(Continuation::Commits(commits)),
@@ -157,6 +163,7 @@ impl Subscriber {
         }
     }
 
+    /// A large batch goes out in parts. Only the last has a cursor, so no client resumes within a batch.
     fn next_part(&mut self) -> Option<pb::Update> {
         let (changes, head, is_snapshot) = match self.queue.front()? {
             Batch::Snapshot(snapshot) => (&snapshot.changes, snapshot.head, true),
@@ -164,7 +171,9 @@ impl Subscriber {
         };
         let mut part = pb::Update { snapshot: is_snapshot && self.sent == 0, ..Default::default() };
         let mut bytes = 0;
-        while let Some(change) = changes.get(self.sent).filter(|_| bytes < PART_BYTES) {
+        while bytes < PART_BYTES
+            && let Some(change) = changes.get(self.sent)
+        {
             self.sent += 1;
             if change.change.as_ref().is_some_and(|change| self.interest.covers(change)) {
                 bytes += change.encoded_len();
