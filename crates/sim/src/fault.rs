@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 use std::time::Duration;
 
 use slipway_core::cluster::Name;
@@ -142,20 +143,20 @@ impl fmt::Display for Outage {
 
 /// Each outage, with its beginning and its end.
 #[derive(Default)]
-pub struct Outages(BTreeMap<Outage, (Timestamp, Timestamp)>);
+pub struct Outages(BTreeMap<Outage, Range<Timestamp>>);
 
 impl Outages {
     /// One that is under way is lengthened.
     pub fn begin(&mut self, outage: Outage, length: Duration, now: Timestamp) {
-        self.0.retain(|_, (_, end)| now < *end);
-        let (_, end) = self.0.entry(outage).or_insert((now, now));
-        *end = after(now, length).max(*end);
+        self.0.retain(|_, period| now < period.end);
+        let period = self.0.entry(outage).or_insert(now..now);
+        period.end = after(now, length).max(period.end);
     }
 
     /// For how long it has lasted, if it is under way.
     pub fn age(&self, outage: &Outage, now: Timestamp) -> Option<Duration> {
-        let (beginning, end) = self.0.get(outage)?;
-        (now < *end).then(|| elapsed(*beginning, now))
+        let period = self.0.get(outage)?;
+        (now < period.end).then(|| elapsed(period.start, now))
     }
 
     /// For how long the watch that has been silent longest has been so.

@@ -128,6 +128,12 @@ impl fmt::Display for Figures {
     }
 }
 
+/// A node that has workloads.
+struct BusyNode {
+    pods: u32,
+    supply: Supply,
+}
+
 pub struct Meter {
     period: Range<Timestamp>,
     phase: Option<Duration>,
@@ -135,9 +141,8 @@ pub struct Meter {
     figures: Figures,
     last: Timestamp,
     price_per_hour: f64,
-    /// By node that has workloads: how many, and what the node offers.
-    busy: BTreeMap<Name, (u32, Supply)>,
-    /// The sum of those nodes.
+    busy: BTreeMap<Name, BusyNode>,
+    /// The sum of the busy nodes.
     busy_total: Supply,
     /// That sum times hours, since `window_began`.
     held: Supply,
@@ -251,19 +256,19 @@ impl Meter {
     fn note_busy_nodes(&mut self, old: Option<&Pod>, new: Option<&Pod>, world: &World) {
         let node_of = |pod: Option<&Pod>| pod.filter(|pod| takes_room(pod))?.node.clone();
         if let Some(node) = node_of(new) {
-            let (pods, _) = self.busy.entry(node).or_insert_with_key(|node| {
+            let busy = self.busy.entry(node).or_insert_with_key(|node| {
                 let supply = supply_of(node, world);
                 self.busy_total.add(&supply, 1.0);
-                (0, supply)
+                BusyNode { pods: 0, supply }
             });
-            *pods += 1;
+            busy.pods += 1;
         }
         if let Some(node) = node_of(old)
-            && let Some((pods, supply)) = self.busy.get_mut(&node)
+            && let Some(busy) = self.busy.get_mut(&node)
         {
-            *pods -= 1;
-            if *pods == 0 {
-                self.busy_total.add(supply, -1.0);
+            busy.pods -= 1;
+            if busy.pods == 0 {
+                self.busy_total.add(&busy.supply, -1.0);
                 self.busy.remove(&node);
             }
         }

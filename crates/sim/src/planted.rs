@@ -108,7 +108,9 @@ impl Planted {
                 Arc::make_mut(&mut group.spec).min_size = 0;
             }
         }
-        if let Some(settings) = config.autoscaler.as_mut().filter(|_| self.is(Bug::IgnoresBudgets)) {
+        if self.is(Bug::IgnoresBudgets)
+            && let Some(settings) = &mut config.autoscaler
+        {
             for budget in &mut Arc::make_mut(&mut settings.spec).disruption.budgets {
                 budget.nodes = "100%".to_owned();
             }

@@ -18,7 +18,7 @@ use crate::world::World;
 
 pub struct Run {
     pub figures: Figures,
-    /// The run stops at the first.
+    /// The run stops at the first violation.
     pub violation: Option<Violation>,
     pub journal: Journal,
 }
@@ -34,6 +34,7 @@ enum Cue {
     StartAgent,
     /// An outage ends, which the agent may be waiting for.
     LookAround,
+    /// The script and its faults have ended, and the cluster is left to come to rest.
     Calm,
     End,
 }

@@ -75,7 +75,7 @@ pub fn estimate(cluster: Cluster, fleet: &Fleet, config: &Config, now: Timestamp
     let mut world =
         World::copy_of(without_other_autoscalers(cluster), fleet.groups.iter().map(pool).collect(), now);
     let memory: Memory =
-        fleet.groups.iter().map(|group| (group.cloud.name.clone(), lessons(&group.memory))).collect();
+        fleet.groups.iter().map(|group| (group.cloud.name.clone(), without_sizes(&group.memory))).collect();
     world.saved_memory = serde_json::json!(memory).to_string();
     let world = Rc::new(RefCell::new(world));
     let mut agent = Agent::new(world.clone(), eager(config), Pace::Brisk, Planted::default());
@@ -137,7 +137,7 @@ fn pool(group: &Group) -> Pool {
 }
 
 /// What is known of the group, without its sizes, which the copy counts in instances.
-fn lessons(memory: &GroupMemory) -> GroupMemory {
+fn without_sizes(memory: &GroupMemory) -> GroupMemory {
     GroupMemory {
         desired: None,
         short_since: None,

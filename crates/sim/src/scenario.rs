@@ -24,7 +24,7 @@ pub struct Scenario {
     pub daemons: Vec<App>,
     /// The Autoscaler's spec.
     pub settings: Json,
-    /// In its place once the script has ended, where that would never let the cluster rest.
+    /// Replaces `settings` once the script has ended, if those would never let the cluster come to rest.
     pub calm_settings: Option<Json>,
     /// Each action with its time from the start.
     pub script: Vec<(Duration, Action)>,
@@ -32,7 +32,7 @@ pub struct Scenario {
     pub length: Duration,
     /// The bill and the waits are measured from here to `length`.
     pub warm_up: Duration,
-    /// How long after `length` the cluster must have come to rest. With none, it need not.
+    /// How long after `length` the cluster must have come to rest. If zero, it need not.
     pub calm: Duration,
     pub pace: Pace,
     /// Where the script falls into phases, how long each lasts.

@@ -44,7 +44,7 @@ pub async fn receive(process: &Process) -> Outcome {
     Outcome::Received(result)
 }
 
-/// One that is not deleted comes again.
+/// A failure is ignored, since a message that is not deleted is only delivered again.
 pub async fn delete_messages(process: &Process, receipts: Vec<String>) {
     for receipt in receipts {
         let delete = |world: &mut World| {

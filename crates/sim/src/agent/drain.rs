@@ -18,12 +18,12 @@ use crate::world::World;
 struct Worker<'a> {
     process: &'a Process,
     node: Name,
-    /// The lock on the node's group.
-    turn: Option<OwnedMutexGuard<()>>,
+    /// Held from a read of the node's group until the drain next waits.
+    group_lock: Option<OwnedMutexGuard<()>>,
 }
 
 pub async fn run(process: &Process, mut drain: Box<Drain>) -> Outcome {
-    let mut worker = Worker { process, node: drain.node().name.clone(), turn: None };
+    let mut worker = Worker { process, node: drain.node().name.clone(), group_lock: None };
     loop {
         if let Some(why) = process.call_offs.borrow_mut().remove(&worker.node) {
             drain.call_off(why);
@@ -86,7 +86,7 @@ impl Worker<'_> {
                 Reply::Terminated(result, process.instant())
             }
             Task::Wait(until) => {
-                self.turn = None;
+                self.group_lock = None;
                 if until == Timestamp::MAX {
                     process.change().await;
                 } else {
@@ -100,7 +100,7 @@ impl Worker<'_> {
 
     /// AWS may not answer for long, and a drain that is called off must not wait for it.
     async fn read_group(&mut self, group: &ScalingGroupName) -> Reply {
-        self.turn = None;
+        self.group_lock = None;
         let (process, node) = (self.process, &self.node);
         let read = async { (process.lock(group.as_str()).await, groups::look(process, group).await) };
         let called_off = async {
@@ -109,8 +109,8 @@ impl Worker<'_> {
             }
         };
         match select(pin!(read), pin!(called_off)).await {
-            Either::Left(((turn, look), _)) => {
-                self.turn = Some(turn);
+            Either::Left(((lock, look), _)) => {
+                self.group_lock = Some(lock);
                 Reply::Group(Box::new(look))
             }
             Either::Right(_) => Reply::Waited,

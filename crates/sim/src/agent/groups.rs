@@ -44,7 +44,10 @@ pub async fn poll(process: &Process, poll: Poll) -> Outcome {
     let mut failures = Vec::new();
     for look in &looks {
         let is_short = look.found.as_ref().is_some_and(|group| group.desired > group.live_units());
-        let (Some(since), true) = (poll.short_since.get(&look.group), is_short) else { continue };
+        if !is_short {
+            continue;
+        }
+        let Some(since) = poll.short_since.get(&look.group) else { continue };
         let activities = |world: &mut World| {
             Ok(world.aws.groups().get(look.group.as_str()).and_then(|group| group.failure_since(*since)))
         };
@@ -55,7 +58,7 @@ pub async fn poll(process: &Process, poll: Poll) -> Outcome {
     Outcome::Polled { looks, failures }
 }
 
-/// It also stands for the check of the Lease, which fails with it.
+/// This read also stands in for the agent's check of its Lease: both fail while the API server is down.
 pub async fn pauses(process: &Process) -> Result<Pauses, String> {
     process.kube(Call::Read, |_| Ok(())).await?;
     Ok(process.pauses())
@@ -83,7 +86,7 @@ pub async fn resize(process: &Process, resize: Resize) -> Outcome {
 }
 
 async fn check_and_resize(process: &Process, resize: &Resize) -> Result<ScalingGroup, CloudError> {
-    let _turn = process.lock(resize.group.as_str()).await;
+    let _group_lock = process.lock(resize.group.as_str()).await;
     let live = process.aws(Call::Read, |world| Ok(read(world, &resize.group)));
     let (live, pauses) = futures::future::join(live, pauses(process)).await;
     let resized = resize.check(live?, &pauses.map_err(CloudError::Unknown)?)?;
@@ -92,7 +95,7 @@ async fn check_and_resize(process: &Process, resize: &Resize) -> Result<ScalingG
 }
 
 pub async fn reap(process: &Process, reap: Reap) -> Outcome {
-    let _turn = process.lock(reap.group.as_str()).await;
+    let _group_lock = process.lock(reap.group.as_str()).await;
     let has_registered = check_and_reap(process, &reap).await == Some(Reaping::HasRegistered);
     Outcome::Reaped { look: look(process, &reap.group).await, reap, has_registered }
 }

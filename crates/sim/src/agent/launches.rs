@@ -23,7 +23,7 @@ pub async fn attach(process: &Process, attach: Attach) -> Outcome {
 }
 
 async fn check_and_attach(process: &Process, attach: &Attach) -> Result<(), CloudError> {
-    let _turn = process.lock(attach.group.as_str()).await;
+    let _group_lock = process.lock(attach.group.as_str()).await;
     let live = process.aws(Call::Read, |world| Ok(groups::read(world, &attach.group)));
     let (live, lease) = futures::future::join(live, groups::pauses(process)).await;
     lease.map_err(CloudError::Unknown)?;

@@ -44,12 +44,13 @@ pub struct Agent {
     executor: Executor,
     pace: Pace,
     last_step: Timestamp,
-    /// For an event since the last step.
+    /// When a step is due for an event that has come since the last one.
     step_at: Option<Timestamp>,
     /// What the last step was told, and what it concluded.
     last: Conclusion,
     /// When the last poll ended. `None` while one is under way.
     polled_at: Option<Timestamp>,
+    /// Whether a read of the interruption queue is under way.
     is_receiving: bool,
     requested_drain: Option<Name>,
     steps: usize,
@@ -102,11 +103,11 @@ impl Agent {
     }
 
     pub fn kill_after(&self, moments: Option<u32>) {
-        self.process.set_fuse(moments);
+        self.process.kill_after(moments);
     }
 
     pub fn kill_at(&self, milestone: Milestone, moments: u32) {
-        self.process.set_trap(milestone, moments);
+        self.process.kill_at(milestone, moments);
     }
 
     pub fn is_dead(&self) -> bool {
@@ -171,7 +172,7 @@ impl Agent {
     /// Does all that is due at this moment.
     pub fn run(&mut self) {
         let now = self.process.now();
-        self.receive(now);
+        self.read_watches(now);
         self.process.fire_timers();
         self.settle(now);
         let is_due = |time: Option<Timestamp>| time.is_some_and(|time| time <= now);
@@ -194,7 +195,8 @@ impl Agent {
         self.settle(now);
     }
 
-    fn receive(&mut self, now: Timestamp) {
+    /// Takes in what the watches have delivered, and sets the time of the next step by it.
+    fn read_watches(&mut self, now: Timestamp) {
         let mut news = self.process.index.borrow_mut().receive(&self.process.world.borrow().env);
         if self.process.is_view_fresh() != self.last.is_fresh {
             news = news.max(News::Some);
@@ -220,7 +222,9 @@ impl Agent {
             if matches!(outcome, Outcome::Polled { .. } | Outcome::PollFailed(_)) {
                 self.polled_at = Some(now);
             }
-            self.is_receiving &= !matches!(outcome, Outcome::Received(_));
+            if matches!(outcome, Outcome::Received(_)) {
+                self.is_receiving = false;
+            }
             let settled = self.engine.settle(outcome, &self.process.config, now);
             self.executor.start(settled.effects);
             if settled.needs_step {

@@ -61,12 +61,8 @@ pub async fn edit_pod(process: &Process, uid: &Name, edit: PodEdit) -> Result<()
 pub async fn nominate(process: &Process, nominations: Vec<Nomination>) -> Result<(), String> {
     let write = |world: &mut World| {
         for Nomination { pod, node, .. } in nominations {
-            if world
-                .api
-                .pods()
-                .get(&pod.uid)
-                .is_some_and(|live| live.resource_version == pod.resource_version)
-            {
+            let live = world.api.pods().get(&pod.uid);
+            if live.is_some_and(|live| live.resource_version == pod.resource_version) {
                 world.api.edit_pod(&pod.uid, |pod| {
                     (pod.nominated_node, pod.is_nominated_by_us) = (Some(node), true)
                 });

@@ -1,7 +1,11 @@
-//! What the agent's tasks share: virtual time, the network to the world, and the moment of their death.
+//! What the agent's tasks share: virtual time, the network to the world, and when they are killed.
+//!
+//! A kill is timed in moments. One moment passes as each effect begins, and one before and one after each
+//! write, so a test can kill the agent at every point where that makes a difference.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -27,11 +31,21 @@ use crate::world::World;
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 /// While AWS throttles or replies are lost, this share of the calls is hit.
 const HIT_RATE: f64 = 0.6;
+/// How many milliseconds a call takes each way.
+const AWS_LATENCY: RangeInclusive<u64> = 20..=100;
+const KUBE_LATENCY: RangeInclusive<u64> = 1..=5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Call {
     Read,
     Write,
+}
+
+/// The agent dies this many moments after it next reaches the milestone.
+#[derive(Clone, Copy)]
+struct PlannedKill {
+    milestone: Milestone,
+    moments: u32,
 }
 
 pub struct Process {
@@ -43,9 +57,8 @@ pub struct Process {
     pub call_offs: RefCell<BTreeMap<Name, String>>,
     pub clearances: RefCell<BTreeMap<Name, Clearance>>,
     /// After how many more moments it dies. Zero once it has.
-    fuse: Cell<Option<u32>>,
-    /// What the fuse is set to when it next comes to this.
-    trap: Cell<Option<(Milestone, u32)>>,
+    moments_left: Cell<Option<u32>>,
+    planned_kill: Cell<Option<PlannedKill>>,
     timers: RefCell<Agenda<oneshot::Sender<()>>>,
     listeners: RefCell<Vec<oneshot::Sender<()>>>,
     locks: RefCell<BTreeMap<String, std::sync::Arc<Mutex<()>>>>,
@@ -63,8 +76,8 @@ impl Process {
             index: RefCell::new(Index::new(cluster)),
             call_offs: RefCell::default(),
             clearances: RefCell::default(),
-            fuse: Cell::new(None),
-            trap: Cell::new(None),
+            moments_left: Cell::new(None),
+            planned_kill: Cell::new(None),
             timers: RefCell::default(),
             listeners: RefCell::default(),
             locks: RefCell::default(),
@@ -106,33 +119,36 @@ impl Process {
         })
     }
 
-    pub fn set_fuse(&self, moments: Option<u32>) {
-        self.fuse.set(moments);
-        self.trap.set(None);
+    /// Replaces any kill that was planned. With `None` it lives on.
+    pub fn kill_after(&self, moments: Option<u32>) {
+        self.moments_left.set(moments);
+        self.planned_kill.set(None);
     }
 
-    pub fn set_trap(&self, milestone: Milestone, moments: u32) {
-        self.trap.set(Some((milestone, moments)));
+    pub fn kill_at(&self, milestone: Milestone, moments: u32) {
+        self.planned_kill.set(Some(PlannedKill { milestone, moments }));
     }
 
     pub fn reach(&self, milestone: Milestone) {
-        if let Some((_, moments)) =
-            self.trap.get().filter(|(set_at, _)| *set_at == milestone && !self.is_dead())
+        if let Some(kill) = self.planned_kill.get()
+            && kill.milestone == milestone
+            && !self.is_dead()
         {
-            self.set_fuse(Some(moments));
+            self.kill_after(Some(kill.moments));
         }
     }
 
     pub fn is_dead(&self) -> bool {
-        self.fuse.get() == Some(0)
+        self.moments_left.get() == Some(0)
     }
 
     /// A moment at which it may be killed. Returns whether it lives on.
     pub fn survives(&self) -> bool {
-        self.fuse.update(|fuse| fuse.map(|left| left.saturating_sub(1)));
+        self.moments_left.update(|moments| moments.map(|left| left.saturating_sub(1)));
         !self.is_dead()
     }
 
+    /// Never returns once the agent is dead, so that its tasks do nothing more.
     async fn moment(&self, call: Call) {
         if self.is_dead() || (call == Call::Write && !self.survives()) {
             pending::<()>().await;
@@ -182,9 +198,14 @@ impl Process {
         self.has(outage) && self.world.borrow_mut().env.random.random_bool(HIT_RATE)
     }
 
-    /// The way there, the work, and the way back, each way taking between the two times.
-    async fn round_trip<T>(&self, call: Call, millis: (u64, u64), work: impl FnOnce(&mut World) -> T) -> T {
-        let one_way = || self.world.borrow_mut().env.in_millis(millis.0..=millis.1);
+    /// The way there, the work, and the way back, each way taking a random time within `millis`.
+    async fn round_trip<T>(
+        &self,
+        call: Call,
+        millis: RangeInclusive<u64>,
+        work: impl FnOnce(&mut World) -> T,
+    ) -> T {
+        let one_way = || self.world.borrow_mut().env.in_millis(millis.clone());
         self.sleep_until(one_way()).await;
         self.moment(call).await;
         let answer = work(&mut self.world.borrow_mut());
@@ -207,10 +228,10 @@ impl Process {
         }
         if self.is_hit_by(&Outage::AwsThrottles) {
             return self
-                .round_trip(Call::Read, (20, 100), |_| Err(CloudError::Throttled("rate exceeded".into())))
+                .round_trip(Call::Read, AWS_LATENCY, |_| Err(CloudError::Throttled("rate exceeded".into())))
                 .await;
         }
-        let answer = self.round_trip(call, (20, 100), work).await;
+        let answer = self.round_trip(call, AWS_LATENCY, work).await;
         if self.is_hit_by(&Outage::AwsLosesReplies) { timed_out().await } else { answer }
     }
 
@@ -220,9 +241,11 @@ impl Process {
         work: impl FnOnce(&mut World) -> Result<T, String>,
     ) -> Result<T, String> {
         if self.has(&Outage::ApiServerIsDown) {
-            return self.round_trip(Call::Read, (1, 5), |_| Err("the connection was refused".into())).await;
+            return self
+                .round_trip(Call::Read, KUBE_LATENCY, |_| Err("the connection was refused".into()))
+                .await;
         }
-        let answer = self.round_trip(call, (1, 5), work).await;
+        let answer = self.round_trip(call, KUBE_LATENCY, work).await;
         if call == Call::Write && self.is_hit_by(&Outage::ApiServerLosesReplies) {
             self.sleep(CALL_TIMEOUT).await;
             return Err("the API server did not answer in time".into());

@@ -9,7 +9,7 @@ use slipway_core::spec::NodeGroupSpec;
 use slipway_core::time::{Timestamp, elapsed, show};
 
 use super::moves::Moves;
-use super::{Rule, Verdict, Violation};
+use super::{Judgement, Rule, Violation};
 use crate::agent::STALE_AFTER;
 use crate::fault::Outage;
 use crate::journal::{Actor, Cause, Entry};
@@ -54,24 +54,22 @@ impl Checker {
         self.moves.observe(changes);
         for (at, entry) in &world.env.journal.0[self.read..] {
             self.read += 1;
-            let verdict = self.moves.judge(entry, world).and_then(|()| self.judge(entry, world));
-            verdict.map_err(|(rule, what)| Violation { at: *at, rule, what })?;
+            let judgement = self.moves.judge(entry, world).and_then(|()| self.judge(entry, world));
+            judgement.map_err(|(rule, what)| Violation { at: *at, rule, what })?;
         }
         Ok(())
     }
 
     fn note_backlog(&mut self, changes: &[Change], now: Timestamp) {
         for change in changes {
-            match change {
-                Change::Pod { new: Some(pod), .. } if pod.unschedulable => {
-                    self.waiting.insert(pod.uid.clone())
-                }
-                Change::Pod { old: Some(pod), .. } => self.waiting.remove(&pod.uid),
-                Change::Pod { .. }
-                | Change::Node { .. }
-                | Change::Controller { .. }
-                | Change::Budget { .. } => false,
-            };
+            let Change::Pod { old, new } = change else { continue };
+            if let Some(pod) = new
+                && pod.unschedulable
+            {
+                self.waiting.insert(pod.uid.clone());
+            } else if let Some(pod) = old {
+                self.waiting.remove(&pod.uid);
+            }
         }
         if self.backlog.back().is_none_or(|(_, count)| *count != self.waiting.len()) {
             self.backlog.push_back((now, self.waiting.len()));
@@ -81,11 +79,16 @@ impl Checker {
         }
     }
 
+    /// The most pods that have waited at once within `DEMAND_WINDOW`.
+    fn most_waiting(&self) -> usize {
+        self.backlog.iter().map(|(_, count)| *count).max().unwrap_or(0)
+    }
+
     fn spec(&self, pool: &str) -> &NodeGroupSpec {
         &self.config.node_groups[pool].spec
     }
 
-    fn judge(&self, entry: &Entry, world: &World) -> Verdict {
+    fn judge(&self, entry: &Entry, world: &World) -> Judgement {
         match entry {
             Entry::Resized { pool, from, to, by: Actor::Slipway } => {
                 require_no_pause(world)?;
@@ -128,7 +131,7 @@ impl Checker {
         }
     }
 
-    fn judge_growth(&self, pool: &str, from: u32, to: u32, world: &World) -> Verdict {
+    fn judge_growth(&self, pool: &str, from: u32, to: u32, world: &World) -> Judgement {
         let spec = self.spec(pool);
         if to > spec.max_size {
             return Err((
@@ -137,12 +140,11 @@ impl Checker {
             ));
         }
         let running = world.aws.groups()[pool].live().count() as u32;
-        let most_waiting = self.backlog.iter().map(|(_, count)| *count).max().unwrap_or(0);
+        let most_waiting = self.most_waiting();
         let is_for_pods = spec.headroom.is_none() && to > spec.min_size;
-        if is_for_pods
-            && to.saturating_sub(from.max(running)) as usize
-                > most_waiting + spec.min_size as usize + self.moves.may_buy(world.env.now)
-        {
+        let bought = to.saturating_sub(from.max(running)) as usize;
+        let called_for = most_waiting + spec.min_size as usize + self.moves.may_buy(world.env.now);
+        if is_for_pods && bought > called_for {
             let what =
                 format!("{pool} goes from {from} to {to}, though at most {most_waiting} pods have waited");
             return Err((Rule::NoNodeIsBoughtTwice, what));
@@ -151,7 +153,7 @@ impl Checker {
     }
 
     /// Only the fleet's own instances count against its size, since others may have come meanwhile.
-    fn judge_launch(&self, pool: &str, count: u32, world: &World) -> Verdict {
+    fn judge_launch(&self, pool: &str, count: u32, world: &World) -> Judgement {
         let (spec, group) = (self.spec(pool), &world.aws.groups()[pool]);
         let own =
             group.live().filter(|instance| instance.by_fleet.is_some()).count() + group.unattached().count();
@@ -159,7 +161,7 @@ impl Checker {
             let what = format!("{pool} has launched {own} instances, above its maxSize of {}", spec.max_size);
             return Err((Rule::SizesHold, what));
         }
-        let most_waiting = self.backlog.iter().map(|(_, count)| *count).max().unwrap_or(0);
+        let most_waiting = self.most_waiting();
         let called_for = most_waiting + spec.min_size as usize + self.moves.may_buy(world.env.now);
         if spec.headroom.is_none() && count as usize > called_for {
             let what =
@@ -169,7 +171,7 @@ impl Checker {
         Ok(())
     }
 
-    fn judge_decrement(&self, pool: &str, world: &World) -> Verdict {
+    fn judge_decrement(&self, pool: &str, world: &World) -> Judgement {
         // An operator may put an instance on standby while a drain is under way.
         let group = &world.aws.groups()[pool];
         let on_standby = group.instances.iter().filter(|instance| instance.state == State::Standby).count();
@@ -184,7 +186,7 @@ impl Checker {
     }
 
     /// Pods may go with a node that is long dead, and unprotected ones at a headroom policy's deadline.
-    fn judge_victim(&self, pool: &str, instance: &str, world: &World) -> Verdict {
+    fn judge_victim(&self, pool: &str, instance: &str, world: &World) -> Judgement {
         let (name, now) = (node_name(instance), world.env.now);
         let Some(host) = world.api.hosts().get(&name) else { return Ok(()) };
         let unready_time = self.config.settings().scale_down.unready_time;
@@ -209,7 +211,7 @@ fn retired_for(node: &Node, now: Timestamp) -> Option<Duration> {
     Some(elapsed(Timestamp::from_second(stamp).ok()?, now))
 }
 
-fn require_no_pause(world: &World) -> Verdict {
+fn require_no_pause(world: &World) -> Judgement {
     match world.env.outages.age(&Outage::Paused, world.env.now) {
         Some(age) if age > IN_FLIGHT => {
             Err((Rule::PauseHolds, format!("it acts {} into a pause", show(age))))
@@ -218,7 +220,7 @@ fn require_no_pause(world: &World) -> Verdict {
     }
 }
 
-fn require_fresh_view(world: &World) -> Verdict {
+fn require_fresh_view(world: &World) -> Judgement {
     let silence = world.env.outages.longest_silence(world.env.now);
     if silence > STALE_AFTER + IN_FLIGHT {
         return Err((Rule::NoActOnStaleView, format!("it acts with a watch silent for {}", show(silence))));
@@ -226,7 +228,7 @@ fn require_fresh_view(world: &World) -> Verdict {
     Ok(())
 }
 
-fn require_no_instance(node: &Node, world: &World) -> Verdict {
+fn require_no_instance(node: &Node, world: &World) -> Judgement {
     let mut instances = world.aws.groups().values().flat_map(|group| &group.instances);
     if instances
         .any(|instance| node.instance.as_ref() == Some(&instance.id) && instance.state != State::Terminating)

@@ -45,5 +45,5 @@ impl fmt::Display for Violation {
     }
 }
 
-/// A rule that is broken, and how.
-type Verdict = Result<(), (Rule, String)>;
+/// The error is the rule that is broken, and how.
+type Judgement = Result<(), (Rule, String)>;

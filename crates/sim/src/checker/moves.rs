@@ -9,20 +9,26 @@ use slipway_core::config::Config;
 use slipway_core::decision::Action;
 use slipway_core::time::{Timestamp, elapsed};
 
-use super::{Rule, Verdict};
+use super::{Judgement, Rule};
 use crate::journal::{Actor, Entry};
 use crate::world::World;
 use crate::world::kube::api::Change;
 use crate::world::machines::node_name;
 
 /// Nodes may be bought for a move or a notice for this long.
-const LICENCE: Duration = Duration::from_secs(70 * 60);
+const ALLOWANCE_LASTS: Duration = Duration::from_secs(70 * 60);
+
+/// The nodes that one move or notice may call for.
+struct Allowance {
+    since: Timestamp,
+    nodes: usize,
+}
 
 pub struct Moves {
-    /// Where the settings have one budget, of a number of nodes.
+    /// The most nodes in moves at once. `None` unless the settings have one budget, of a plain number.
     budget: Option<usize>,
-    /// For each recent move and notice, how many nodes it may call for.
-    licences: VecDeque<(Timestamp, usize)>,
+    /// Oldest first.
+    allowances: VecDeque<Allowance>,
     have_been_ready: BTreeSet<Name>,
 }
 
@@ -38,7 +44,7 @@ impl Moves {
             [only] if only.causes.is_empty() && only.during.is_none() => only.nodes.parse().ok(),
             _ => None,
         };
-        Moves { budget, licences: VecDeque::new(), have_been_ready: BTreeSet::new() }
+        Moves { budget, allowances: VecDeque::new(), have_been_ready: BTreeSet::new() }
     }
 
     pub fn observe(&mut self, changes: &[Change]) {
@@ -53,22 +59,24 @@ impl Moves {
 
     /// How many nodes may be bought for pods that are not waiting.
     pub fn may_buy(&self, now: Timestamp) -> usize {
-        self.licences.iter().filter(|(since, _)| elapsed(*since, now) < LICENCE).map(|(_, nodes)| nodes).sum()
+        let recent =
+            self.allowances.iter().filter(|allowance| elapsed(allowance.since, now) < ALLOWANCE_LASTS);
+        recent.map(|allowance| allowance.nodes).sum()
     }
 
-    pub fn judge(&mut self, entry: &Entry, world: &World) -> Verdict {
+    pub fn judge(&mut self, entry: &Entry, world: &World) -> Judgement {
         let now = world.env.now;
-        self.licences.pop_front_if(|(since, _)| elapsed(*since, now) >= LICENCE);
+        self.allowances.pop_front_if(|allowance| elapsed(allowance.since, now) >= ALLOWANCE_LASTS);
         match entry {
             Entry::Decided(decision) if decision.action == Action::Move => {
                 let pods =
                     decision.details.get("evictions").and_then(|count| count.parse().ok()).unwrap_or(0);
-                self.licences.push_back((now, usize::max(pods, 1)));
+                self.allowances.push_back(Allowance { since: now, nodes: usize::max(pods, 1) });
             }
             Entry::Warned(instance) => {
                 let pods =
                     world.api.hosts().get(&node_name(instance)).map_or(0, |host| host.workloads().count());
-                self.licences.push_back((now, pods));
+                self.allowances.push_back(Allowance { since: now, nodes: pods });
             }
             Entry::NodeEdited { node, change } if change.starts_with("Mark") => {
                 return self.judge_mark(node, world);
@@ -79,7 +87,7 @@ impl Moves {
         Ok(())
     }
 
-    fn judge_mark(&self, node: &Name, world: &World) -> Verdict {
+    fn judge_mark(&self, node: &Name, world: &World) -> Judgement {
         let nodes = world.api.hosts().values().map(|host| &host.node);
         let is_running = |node: &Node| {
             let mut live = world.aws.groups().values().flat_map(|group| group.live());
@@ -96,7 +104,7 @@ impl Moves {
     }
 
     /// Each of the move's new nodes must have been Ready.
-    fn judge_eviction(&self, pod: &Pod, world: &World) -> Verdict {
+    fn judge_eviction(&self, pod: &Pod, world: &World) -> Judgement {
         let Some(node) = pod.node.as_ref().and_then(|node| world.api.node(node)) else { return Ok(()) };
         if !is_drained_for_a_move(node) || crate::world::kube::api::is_daemon(pod) {
             return Ok(());

@@ -6,7 +6,7 @@ use slipway_core::cloud::ATTACH_TAG;
 use slipway_core::cluster::Pod;
 use slipway_core::time::elapsed;
 
-use super::{Rule, Verdict, Violation};
+use super::{Judgement, Rule, Violation};
 use crate::journal::Entry;
 use crate::world::World;
 use crate::world::aws::Group;
@@ -18,7 +18,7 @@ const STILLNESS: Duration = Duration::from_secs(40 * 60);
 const TAINTS: [&str; 2] = ["ToBeDeletedByClusterAutoscaler", "slipway.dev/retiring"];
 
 pub fn at_rest(world: &World) -> Result<(), Violation> {
-    let verdict = || {
+    let judgement = || {
         require_no_marks(world)?;
         require_stillness(world)?;
         for group in world.aws.groups().values() {
@@ -28,10 +28,10 @@ pub fn at_rest(world: &World) -> Result<(), Violation> {
         }
         Ok(())
     };
-    verdict().map_err(|(rule, what)| Violation { at: world.env.now, rule, what })
+    judgement().map_err(|(rule, what)| Violation { at: world.env.now, rule, what })
 }
 
-fn require_stillness(world: &World) -> Verdict {
+fn require_stillness(world: &World) -> Judgement {
     let recent =
         world.env.journal.0.iter().rev().take_while(|(at, _)| elapsed(*at, world.env.now) < STILLNESS);
     for (_, entry) in recent {
@@ -47,7 +47,7 @@ fn require_stillness(world: &World) -> Verdict {
     Ok(())
 }
 
-fn require_no_marks(world: &World) -> Verdict {
+fn require_no_marks(world: &World) -> Judgement {
     for node in world.api.hosts().values().map(|host| &host.node) {
         let has_mark = TAINTS.iter().any(|key| node.taint(key).is_some())
             || node.annotation("slipway.dev/drain").is_some()
@@ -62,7 +62,7 @@ fn require_no_marks(world: &World) -> Verdict {
     }
 }
 
-fn require_no_strays(group: &Group, world: &World) -> Verdict {
+fn require_no_strays(group: &Group, world: &World) -> Judgement {
     if let Some(instance) = group.unattached().next() {
         return Err((Rule::NoStrayIsLeft, format!("{} is paid for and is in no group", instance.id)));
     }
@@ -77,7 +77,7 @@ fn require_no_strays(group: &Group, world: &World) -> Verdict {
     Ok(())
 }
 
-fn require_the_right_size(group: &Group, world: &World) -> Verdict {
+fn require_the_right_size(group: &Group, world: &World) -> Judgement {
     let (pool, size) = (&group.pool, group.live().count() as u32);
     if size < pool.min_size {
         return Err((Rule::SizesHold, format!("{} has {size} nodes, fewer than its minSize", pool.name)));
@@ -93,7 +93,7 @@ fn require_the_right_size(group: &Group, world: &World) -> Verdict {
     Ok(())
 }
 
-fn require_no_pod_to_wait_for(group: &Group, world: &World) -> Verdict {
+fn require_no_pod_to_wait_for(group: &Group, world: &World) -> Judgement {
     let pool = &group.pool;
     if group.live().count() as u32 >= pool.max_size {
         return Ok(());

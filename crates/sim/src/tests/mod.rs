@@ -1,3 +1,4 @@
+//! Tests of the simulated world alone, of the Engine in it, and of the command line.
 #![allow(clippy::unwrap_used)]
 
 mod commands;

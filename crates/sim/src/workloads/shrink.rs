@@ -29,6 +29,13 @@ const BOOT: Duration = Duration::from_secs(10);
 const PODS_A_SECOND: u32 = 100;
 const WORKERS: usize = 5;
 
+#[derive(Clone)]
+struct Deployment {
+    app: Arc<App>,
+    replicas: u32,
+    full_size: u32,
+}
+
 pub fn scenario(seed: u64) -> Scenario {
     let pool = |machine: Machine| Pool {
         zones: vec![ZONES[0].into()],
@@ -48,26 +55,27 @@ pub fn scenario(seed: u64) -> Scenario {
         calm: HOUR,
         ..Scenario::default()
     };
-    let app = |(number, (_, cpu, memory)): (usize, &(u32, i64, i64))| {
-        let app = App::new(format!("s{number}"), *cpu, *memory);
-        Arc::new(App { start_time: Duration::ZERO, stop_time: Duration::ZERO, ..app })
-    };
-    let apps: Vec<_> = DEPLOYMENTS.iter().enumerate().map(app).collect();
-    let mut queue: VecDeque<_> =
-        apps.iter().zip(DEPLOYMENTS).map(|(app, (most, ..))| (app, 0, most)).collect();
+    let mut deployments = Vec::new();
+    for (number, (full_size, cpu, memory)) in DEPLOYMENTS.into_iter().enumerate() {
+        let app = App::new(format!("s{number}"), cpu, memory);
+        let app = Arc::new(App { start_time: Duration::ZERO, stop_time: Duration::ZERO, ..app });
+        deployments.push(Deployment { app, replicas: 0, full_size });
+    }
+    let mut growing = VecDeque::from(deployments.clone());
     let (random, mut made) = (&mut StdRng::seed_from_u64(seed), 0);
-    while !queue.is_empty() {
-        let turn = random.random_range(0..queue.len().min(WORKERS));
-        let (app, replicas, most) = &mut queue[turn];
-        *replicas += 1;
+    while !growing.is_empty() {
+        let turn = random.random_range(0..growing.len().min(WORKERS));
+        let deployment = &mut growing[turn];
+        deployment.replicas += 1;
         made += 1;
-        scenario.at(Duration::from_secs(made) / PODS_A_SECOND, Action::Scale((*app).clone(), *replicas));
-        if replicas == most {
-            queue.remove(turn);
+        let scale = Action::Scale(deployment.app.clone(), deployment.replicas);
+        scenario.at(Duration::from_secs(made) / PODS_A_SECOND, scale);
+        if deployment.replicas == deployment.full_size {
+            growing.remove(turn);
         }
     }
-    for (app, (replicas, ..)) in apps.iter().zip(DEPLOYMENTS) {
-        scenario.at(PHASE, Action::Scale(app.clone(), (f64::from(replicas) * SHARE_LEFT).round() as u32));
+    for Deployment { app, full_size, .. } in deployments {
+        scenario.at(PHASE, Action::Scale(app, (f64::from(full_size) * SHARE_LEFT).round() as u32));
     }
     scenario
 }

@@ -49,14 +49,15 @@ struct Machine {
 pub struct Machines {
     machines: BTreeMap<Name, Machine>,
     events: Agenda<(Name, Event)>,
-    strangers: BTreeSet<Name>,
+    /// The nodes of a real cluster that were there before the run. They have no `Machine`.
+    adopted: BTreeSet<Name>,
 }
 
 pub fn node_name(instance: &str) -> Name {
     instance.replacen("i-", "node-", 1).into()
 }
 
-/// A node of the pool once all that comes late has come.
+/// A node of the pool as it is once it is Ready and has its late labels and resources.
 pub fn finished_node(pool: &Pool, instance: &str, zone: &str) -> Node {
     let name = node_name(instance);
     if let Some(original) = pool.original.as_ref().and_then(|original| original.nodes.get(zone)) {
@@ -114,13 +115,13 @@ impl Machines {
     }
 
     pub fn is_kubelet_up(&self, node: &str) -> bool {
-        self.strangers.contains(node)
+        self.adopted.contains(node)
             || self.machines.get(node).is_some_and(|machine| machine.is_on && !machine.is_frozen)
     }
 
-    /// For a node that was there before the run. Its kubelet works for as long as it is.
+    /// For a node that was there before the run. Its kubelet never fails.
     pub fn adopt(&mut self, node: Name) {
-        self.strangers.insert(node);
+        self.adopted.insert(node);
     }
 
     pub fn switch(&mut self, power: Power, env: &mut Env) {

@@ -1,4 +1,4 @@
-//! Does to the world what a fault says.
+//! Applies a fault to the world.
 
 use std::time::Duration;
 
@@ -27,7 +27,7 @@ impl World {
         Some((node_name(&instance.id), instance.id.clone()))
     }
 
-    /// A fault that finds nothing to strike is not logged, and so not counted.
+    /// Returns `None` if the fault finds nothing to strike. It is then not logged, and so not counted.
     pub fn strike(&mut self, fault: &Fault) -> Option<()> {
         let now = self.env.now;
         let target = match fault {
@@ -39,7 +39,7 @@ impl World {
                 let node = self.random_node()?;
                 let id = node.instance.as_ref()?;
                 self.machines.freeze(&node.name, None, now);
-                self.aws.group_of(id)?.find_unhealthy(id, &mut self.env);
+                self.aws.group_of(id)?.fail_health_check(id, &mut self.env);
                 Some(node.name)
             }
             Fault::NodeFreezes(length) => {

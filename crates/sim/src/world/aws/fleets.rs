@@ -74,7 +74,7 @@ impl Aws {
         ))
     }
 
-    /// Only fleets' types have them. Other prices are in the specs, or in the memory that a run begins with.
+    /// Only fleets' types are quoted. Other prices are in the specs, or in the memory that a run begins with.
     pub fn quotes(&self, market: Market) -> Vec<Quote> {
         let wares = self.groups.values().flat_map(|group| &group.pool.fleet).flat_map(|fleet| &fleet.wares);
         wares

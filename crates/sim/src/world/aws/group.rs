@@ -190,6 +190,7 @@ impl Group {
         self.last_failure.clone().filter(|failure| failure.at.as_second() >= since.as_second())
     }
 
+    /// Makes the change visible to reads, and has the group look at its size soon.
     fn changed(&mut self, env: &mut Env) {
         self.history.add(describe(self), env.now);
         let when = if self.pool.boot.is_some() { env.now } else { env.in_seconds(2..=6) };
@@ -229,7 +230,7 @@ impl Group {
         Ok(())
     }
 
-    pub fn find_unhealthy(&mut self, id: &str, env: &mut Env) {
+    pub fn fail_health_check(&mut self, id: &str, env: &mut Env) {
         self.end(id, Cause::Unhealthy, env);
         self.changed(env);
     }
@@ -420,7 +421,9 @@ impl Group {
     fn begin_swap(&mut self, ec2: &mut Ec2, env: &mut Env) {
         let outdated = self.live().find(|instance| instance.version != self.version);
         let outdated = outdated.map(|instance| instance.id.clone());
-        self.is_refreshing &= outdated.is_some();
+        if outdated.is_none() {
+            self.is_refreshing = false;
+        }
         let (old, cause) = match self.is_refreshing {
             true => (outdated, Cause::Refresh),
             false => (self.unbalancing_instance(), Cause::Rebalance),

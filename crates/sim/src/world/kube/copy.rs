@@ -62,7 +62,9 @@ impl StandIn {
                     self.lost.push(old.clone());
                 }
                 let gain = i64::from(is_healthy(new.as_ref())) - i64::from(is_healthy(old.as_ref()));
-                if let Some(pod) = new.as_ref().or(old.as_ref()).filter(|_| gain != 0) {
+                if gain != 0
+                    && let Some(pod) = new.as_ref().or(old.as_ref())
+                {
                     self.health.push((pod.clone(), gain));
                 }
             }
