@@ -1,4 +1,4 @@
-//! moto as AWS.
+//! AWS, played by the mock server moto, with the calls by which tests set it up and read it.
 
 use std::sync::Arc;
 
@@ -221,7 +221,10 @@ impl Aws {
     pub fn restore_capacity(&self, group: &str) {
         loop {
             let asked = self.proxy.faults.lock().out_of_capacity[group];
-            asked.into_iter().for_each(|desired| self.set_desired(group, desired.cast_signed()));
+            if let Some(desired) = asked {
+                self.set_desired(group, desired.cast_signed());
+            }
+            // The autoscaler may have asked for another size since the read above.
             let short = &mut self.proxy.faults.lock().out_of_capacity;
             if short[group] == asked {
                 short.remove(group);

@@ -19,9 +19,13 @@ pub const AGENT_VALUES: &str =
 pub fn helm(host: &Host, verb: &str, chart: &str, flags: &str) -> Output {
     let mut command = host.command(tool("helm"));
     command.env("KUBECONFIG", host.path("kubeconfig")).arg(verb);
-    command
-        .args((verb != "lint").then_some(chart))
-        .args((verb != "uninstall").then(|| format!("{CHARTS}/{chart}")));
+    // `lint` takes no release, and `uninstall` no chart.
+    if verb != "lint" {
+        command.arg(chart);
+    }
+    if verb != "uninstall" {
+        command.arg(format!("{CHARTS}/{chart}"));
+    }
     run(command.args(flags.split_whitespace()), b"")
 }
 
@@ -71,23 +75,22 @@ pub(crate) fn install_without_pods(host: &Host, kubernetes: &Kubernetes) {
     kubernetes.for_each(agents(host).iter().filter(is_wanted), async |api, object| {
         api.create(object.clone()).await
     });
-    ["scheduler", "autoscaler", "canary"]
-        .into_iter()
-        .for_each(|kind| await_roles(kubernetes, "kube-system", kind));
+    for kind in ["scheduler", "autoscaler", "canary"] {
+        await_roles(kubernetes, "kube-system", kind);
+    }
 }
 
 pub(crate) fn allow_permit_scheduler(host: &Host, kubernetes: &Kubernetes) {
-    agents(host)
-        .iter()
-        .filter(|object| is_for_permit_scheduler(object))
-        .for_each(|object| _ = kubernetes.create(object.clone()));
+    for object in agents(host).iter().filter(|object| is_for_permit_scheduler(object)) {
+        kubernetes.create(object.clone());
+    }
     let asked = [
         json!({"verb": "watch", "resource": "services"}),
         json!({"verb": "update", "resource": "persistentvolumes"}),
     ];
-    asked
-        .into_iter()
-        .for_each(|attributes| await_allowed(kubernetes, "kube-system", "scheduler", attributes));
+    for attributes in asked {
+        await_allowed(kubernetes, "kube-system", "scheduler", attributes);
+    }
 }
 
 pub fn await_roles(kubernetes: &Kubernetes, namespace: &str, kind: &str) {
@@ -96,7 +99,9 @@ pub fn await_roles(kubernetes: &Kubernetes, namespace: &str, kind: &str) {
         json!({"verb": "watch", "resource": "namespaces"}),
         json!({"verb": "update", "resource": "configmaps", "namespace": namespace}),
     ];
-    asked.into_iter().for_each(|attributes| await_allowed(kubernetes, namespace, kind, attributes));
+    for attributes in asked {
+        await_allowed(kubernetes, namespace, kind, attributes);
+    }
 }
 
 /// The API server learns of new roles a moment after they are made.

@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, Method, StatusCode, Uri};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::fleet_model::{FleetModel, Verdict};
+use crate::fleet_model::{FleetModel, Handling};
 use crate::host::{Task, http};
 
 pub type Params = BTreeMap<String, String>;
@@ -151,13 +151,17 @@ impl Faults {
 
     fn note_termination(&mut self, params: &Params, reply: &str) {
         let decrements = params.get("ShouldDecrementDesiredCapacity").is_some_and(|flag| flag == "true");
-        for (group, asked) in self.out_of_capacity.iter_mut().filter(|_| decrements) {
+        if !decrements {
+            return;
+        }
+        for (group, asked) in &mut self.out_of_capacity {
             if reply.contains(&format!("<AutoScalingGroupName>{group}<")) {
                 *asked = asked.map(|desired| desired.saturating_sub(1));
             }
         }
     }
 
+    /// Shows a group that cannot launch at the size that was asked of it, and then applies `rewrites`.
     fn rewrite(&self, mut body: String) -> String {
         const FIELD: &str = "<DesiredCapacity>";
         for (group, desired) in
@@ -197,7 +201,9 @@ async fn relay(
     let (fault, mut body) = {
         let mut faults = shared.faults.lock();
         faults.calls.push(params.clone());
-        faults.resized_at.extend((action == "SetDesiredCapacity").then(SystemTime::now));
+        if action == "SetDesiredCapacity" {
+            faults.resized_at.push(SystemTime::now());
+        }
         let hangs = matches!(faults.always.get(&action), Some(Fault::Hang));
         if !hangs && let Some(answer) = faults.without_capacity(&action, &params) {
             return answer;
@@ -228,8 +234,8 @@ async fn relay(
     }
     if action == "CreateFleet" {
         match shared.faults.lock().fleets.judge(&params) {
-            Verdict::Answer(status, text) => return (status, text),
-            Verdict::Forward(changed) => body = changed,
+            Handling::Answer(status, text) => return (status, text),
+            Handling::Forward(changed) => body = changed,
         }
     }
     headers.remove("content-length");
@@ -248,6 +254,7 @@ async fn relay(
         shared.forget();
         shared.writes.notify_one();
     }
+    // Every fault but `LoseReply` has returned above.
     if fault.is_some() {
         error(StatusCode::INTERNAL_SERVER_ERROR, "InternalFailure")
     } else {

@@ -17,7 +17,8 @@ pub struct FleetModel {
     answered: HashMap<String, (Params, String)>,
 }
 
-pub(crate) enum Verdict {
+/// What the proxy does with a `CreateFleet`: it answers itself, or passes the call on to moto.
+pub(crate) enum Handling {
     Answer(StatusCode, String),
     /// With this body.
     Forward(Vec<u8>),
@@ -35,13 +36,15 @@ pub fn market_of(call: &Params) -> &str {
 }
 
 impl FleetModel {
-    pub(crate) fn judge(&mut self, call: &Params) -> Verdict {
+    pub(crate) fn judge(&mut self, call: &Params) -> Handling {
         match self.answered.get(&call["ClientToken"]) {
-            Some((first, answer)) if first == call => return Verdict::Answer(StatusCode::OK, answer.clone()),
+            Some((first, answer)) if first == call => {
+                return Handling::Answer(StatusCode::OK, answer.clone());
+            }
             Some(_) => {
                 let error =
                     "<Error><Code>IdempotentParameterMismatch</Code><Message>changed</Message></Error>";
-                return Verdict::Answer(
+                return Handling::Answer(
                     StatusCode::BAD_REQUEST,
                     format!("<Response><Errors>{error}</Errors></Response>"),
                 );
@@ -57,7 +60,7 @@ impl FleetModel {
             // moto launches the first.
             let mut forwarded = call.clone();
             forwarded.insert(FIRST_TYPE.to_owned(), (*open).to_owned());
-            return Verdict::Forward(
+            return Handling::Forward(
                 url::form_urlencoded::Serializer::new(String::new()).extend_pairs(forwarded).finish().into(),
             );
         } else {
@@ -72,7 +75,7 @@ impl FleetModel {
         let errors: String = types.iter().map(error).collect();
         let answer = format!("<CreateFleetResponse><errorSet>{errors}</errorSet></CreateFleetResponse>");
         self.remember(call, &answer);
-        Verdict::Answer(StatusCode::OK, answer)
+        Handling::Answer(StatusCode::OK, answer)
     }
 
     pub(crate) fn remember(&mut self, call: &Params, answer: &str) {

@@ -18,7 +18,7 @@ use slipway_core::cluster::Resources;
 
 use crate::host::{Host, binary};
 use crate::kubernetes::Api;
-use crate::machines::World;
+use crate::machines::{RunningProbe, World};
 use crate::objects::{self, now};
 
 const SLOW_STOP: Duration = Duration::from_secs(3);
@@ -31,12 +31,19 @@ pub fn pod_path(pod: &Json) -> String {
     format!("/api/v1/namespaces/{}", qualified(pod).replace('/', "/pods/"))
 }
 
+/// A pod that a kubelet has dealt with. One that does not run takes nothing of its node.
+#[derive(Default)]
+struct Admitted {
+    node: String,
+    taken: Resources,
+}
+
 pub struct Kubelets {
     host: std::sync::Weak<Host>,
     api: Api,
     world: Arc<Mutex<World>>,
-    /// By pod UID, its node and what it takes of it.
-    admitted: HashMap<String, (String, Resources)>,
+    /// By pod UID.
+    admitted: HashMap<String, Admitted>,
     stopping: HashMap<String, Instant>,
 }
 
@@ -61,7 +68,7 @@ impl Kubelets {
             let pods = pods.state();
             let uids: HashSet<_> = pods.iter().filter_map(|pod| pod.metadata.uid.as_ref()).collect();
             self.admitted.retain(|uid, _| uids.contains(uid));
-            self.world.lock().probes.retain(|_, (uid, _)| uids.contains(uid));
+            self.world.lock().probes.retain(|_, probe| uids.contains(&probe.pod_uid));
             for pod in pods
                 .iter()
                 .filter(|pod| {
@@ -89,7 +96,7 @@ impl Kubelets {
             if self.stopping.entry(uid.clone()).or_insert_with(Instant::now).elapsed() >= SLOW_STOP
                 || !image.starts_with("slow-to-stop")
             {
-                self.admitted.insert(uid.clone(), Default::default());
+                self.admitted.insert(uid.clone(), Admitted::default());
                 self.api
                     .call(
                         Method::DELETE,
@@ -113,7 +120,9 @@ impl Kubelets {
             .iter()
             .map(|(name, amount)| (name, amount.as_str().unwrap()))
             .collect();
-        self.admitted.values().filter(|(on, _)| *on == node).for_each(|(_, taken)| free.subtract(taken));
+        for other in self.admitted.values().filter(|other| other.node == node) {
+            free.subtract(&other.taken);
+        }
         let container = |state: Json| json!([{"name": pod["spec"]["containers"][0]["name"], "image": image, "imageID": "", "ready": false, "restartCount": 0, "state": state}]);
         let ended = |phase: &str, code: u8| json!({"phase": phase, "containerStatuses": container(json!({"terminated": {"exitCode": code, "reason": "Error", "message": "the end of the log"}}))});
         let status = match (
@@ -143,7 +152,8 @@ impl Kubelets {
                 Some(&patch),
             )
             .await?;
-        self.admitted.insert(uid, (node, if is_running { requests } else { Resources::default() }));
+        let taken = if is_running { requests } else { Resources::default() };
+        self.admitted.insert(uid, Admitted { node, taken });
         Ok(())
     }
 
@@ -152,13 +162,10 @@ impl Kubelets {
         let arguments =
             pod["spec"]["containers"][0]["args"].as_array().into_iter().flatten().filter_map(Json::as_str);
         let arguments: Vec<_> = arguments.map(|argument| argument.replace("[::]", address)).collect();
-        let Some(listen) = arguments
-            .get(1)
-            .and_then(|flag| flag.strip_prefix("--listen="))
-            .filter(|_| arguments[0] == "probe")
-        else {
+        let Some(listen) = arguments.get(1).and_then(|flag| flag.strip_prefix("--listen=")) else { return };
+        if arguments[0] != "probe" {
             return;
-        };
+        }
         let Some(process) = self.host.upgrade().map(|host| {
             host.spawn("probe", host.command(binary()).args(&arguments).env("SLIPWAY_NODE_NAME", node))
         }) else {
@@ -167,6 +174,6 @@ impl Kubelets {
         while process.exit_status().is_none() && tokio::net::TcpStream::connect(listen).await.is_err() {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
-        self.world.lock().probes.insert(node.to_owned(), (uid.to_owned(), process));
+        self.world.lock().probes.insert(node.to_owned(), RunningProbe { pod_uid: uid.to_owned(), process });
     }
 }

@@ -65,11 +65,18 @@ impl Api {
     }
 }
 
+/// A process of the control plane, with what is needed to start it again.
+struct Component {
+    process: Process,
+    program: &'static str,
+    flags: String,
+}
+
 pub struct Kubernetes {
     pub api: Api,
     pub kubeconfig: String,
-    /// By name, each with its program and flags.
-    processes: Mutex<HashMap<String, (Process, &'static str, String)>>,
+    /// By name.
+    processes: Mutex<HashMap<String, Component>>,
     host: Arc<Host>,
 }
 
@@ -99,9 +106,10 @@ pub fn path(kind: &str, namespace: &str) -> String {
 
 /// `name` is `namespace/name`, or a name alone. Anything after that is a subresource.
 fn object_path(kind: &str, name: &str) -> String {
-    match name.split_once('/').filter(|_| !matches!(kind, "Node" | "PersistentVolume")) {
-        Some((namespace, name)) => format!("{}/{name}", path(kind, namespace)),
-        None => format!("{}/{name}", path(kind, "")),
+    let is_cluster_scoped = matches!(kind, "Node" | "PersistentVolume");
+    match name.split_once('/') {
+        Some((namespace, name)) if !is_cluster_scoped => format!("{}/{name}", path(kind, namespace)),
+        _ => format!("{}/{name}", path(kind, "")),
     }
 }
 
@@ -166,12 +174,14 @@ impl Kubernetes {
 
     fn run(&self, name: &str, program: &'static str, flags: &str) {
         let process = self.host.spawn(name, self.host.command(tool(program)).args(flags.split_whitespace()));
-        self.processes.lock().insert(name.to_owned(), (process, program, flags.to_owned()));
+        self.processes
+            .lock()
+            .insert(name.to_owned(), Component { process, program, flags: flags.to_owned() });
     }
 
     /// Kills the API server and starts it again, without waiting for it.
     pub fn restart_api_server(&self) {
-        let (process, program, flags) = self.processes.lock().remove(API_SERVER).unwrap();
+        let Component { process, program, flags } = self.processes.lock().remove(API_SERVER).unwrap();
         drop(process);
         // While it starts it refuses calls that the roles allow, so the audit ends here.
         let flags = flags.split("--audit").next().unwrap().to_owned();
@@ -179,7 +189,7 @@ impl Kubernetes {
     }
 
     pub fn signal_api_server(&self, signal: nix::sys::signal::Signal) {
-        self.processes.lock()[API_SERVER].0.signal(signal);
+        self.processes.lock()[API_SERVER].process.signal(signal);
     }
 
     pub fn stop_scheduler(&self, name: &str) {
@@ -187,7 +197,7 @@ impl Kubernetes {
     }
 
     pub fn await_ready(&self) {
-        self.processes.lock()[API_SERVER].0.await_ready(|| {
+        self.processes.lock()[API_SERVER].process.await_ready(|| {
             self.call(Method::GET, "/readyz", None).is_ok() && !self.get("Namespace", "kube-system").is_null()
         });
     }
@@ -289,7 +299,8 @@ impl Kubernetes {
 
     #[track_caller]
     pub fn list(&self, kind: &str, namespace: &str, labels: &str) -> Vec<Json> {
-        self.call(Method::GET, &format!("{}?labelSelector={labels}", path(kind, namespace)), None).unwrap()["items"].as_array().cloned().unwrap_or_default()
+        let path = format!("{}?labelSelector={labels}", path(kind, namespace));
+        self.call(Method::GET, &path, None).unwrap()["items"].as_array().cloned().unwrap_or_default()
     }
 
     /// A JSON merge patch.

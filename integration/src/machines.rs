@@ -35,11 +35,17 @@ impl Default for Boot {
     }
 }
 
+pub(crate) struct RunningProbe {
+    pub pod_uid: String,
+    pub process: Process,
+}
+
+/// What the instances, the kubelets and the test share.
 #[derive(Default)]
 pub(crate) struct World {
     pub boots: HashMap<String, Boot>,
     /// By node, the probe that runs there.
-    pub probes: HashMap<String, (String, Process)>,
+    pub probes: HashMap<String, RunningProbe>,
     pub killed: Vec<String>,
     pub stopped: Vec<String>,
     pub linger: Duration,
@@ -113,7 +119,7 @@ impl Machines {
     }
 
     pub fn signal_probe(&self, node: &str, signal: Signal) {
-        self.world.lock().probes[node].1.signal(signal);
+        self.world.lock().probes[node].process.signal(signal);
     }
 }
 
@@ -122,6 +128,11 @@ struct Instance {
     zone: String,
     instance_type: String,
     launched: Instant,
+}
+
+struct Size {
+    vcpus: i32,
+    mib: i64,
 }
 
 struct Instances {
@@ -133,8 +144,8 @@ struct Instances {
     registered: HashSet<String>,
     /// The Nodes that are not Ready yet, each as it will be and with when it registered.
     starting: Vec<(Instant, Json)>,
-    /// By instance type, its vCPUs and MiB.
-    sizes: HashMap<String, (i32, i64)>,
+    /// By instance type.
+    sizes: HashMap<String, Size>,
 }
 
 impl Instances {
@@ -191,10 +202,11 @@ impl Instances {
                     .await
                     .ok()?;
                 let info = found.instance_types().first()?;
-                self.sizes.insert(
-                    name.clone(),
-                    (info.v_cpu_info()?.default_v_cpus()?, info.memory_info()?.size_in_mib()?),
-                );
+                let size = Size {
+                    vcpus: info.v_cpu_info()?.default_v_cpus()?,
+                    mib: info.memory_info()?.size_in_mib()?,
+                };
+                self.sizes.insert(name.clone(), size);
             }
         }
         Some(())
@@ -204,10 +216,10 @@ impl Instances {
     fn node(&self, id: &str, instance: &Instance) -> Option<Json> {
         let Instance { group, zone, instance_type, launched } = instance;
         let boot = self.world.lock().boots.get(group).cloned().unwrap_or_default();
-        let (vcpus, mib) = self
-            .sizes
-            .get(instance_type)
-            .filter(|_| boot.time.is_some_and(|time| launched.elapsed() >= time))?;
+        if launched.elapsed() < boot.time? {
+            return None;
+        }
+        let Size { vcpus, mib } = self.sizes.get(instance_type)?;
         let labels = json!({"topology.kubernetes.io/zone": zone, "node.kubernetes.io/instance-type": instance_type, "group": group});
         let machine = json!({
             "spec": {"providerID": format!("aws:///{zone}/{id}")},

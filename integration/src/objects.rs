@@ -11,7 +11,9 @@ pub fn spec(kind: &str, name: &str, spec: &str) -> String {
 pub fn merged(mut base: Json, extra: Json) -> Json {
     match extra {
         Json::Object(fields) if base.is_object() => {
-            fields.into_iter().for_each(|(key, value)| base[&key] = merged(base[&key].take(), value))
+            for (key, value) in fields {
+                base[&key] = merged(base[&key].take(), value);
+            }
         }
         other => base = other,
     }

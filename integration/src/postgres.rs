@@ -1,3 +1,5 @@
+//! A real Postgres, which a test can crash, pause, fail over, back up and restore.
+
 use std::fs::DirBuilder;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
@@ -56,7 +58,9 @@ impl Postgres {
     fn command(&self, program: &str) -> Command {
         use std::os::unix::process::CommandExt;
         let mut command = self.host.command(tool(program));
-        Self::user().into_iter().for_each(|user| _ = command.uid(user.uid.as_raw()).gid(user.gid.as_raw()));
+        if let Some(user) = Self::user() {
+            command.uid(user.uid.as_raw()).gid(user.gid.as_raw());
+        }
         command
     }
 
@@ -135,7 +139,9 @@ impl Postgres {
 
     /// As in a crash: the next start recovers from the log.
     pub fn crash(&self) {
-        self.process.lock().take().into_iter().for_each(|process| _ = process.stop(Signal::SIGQUIT));
+        if let Some(process) = self.process.lock().take() {
+            process.stop(Signal::SIGQUIT);
+        }
     }
 
     fn psql(&self) -> Command {
@@ -191,8 +197,9 @@ impl Postgres {
 
 impl Drop for Postgres {
     fn drop(&mut self) {
-        self.process.get_mut().iter().for_each(|process| process.signal(Signal::SIGQUIT));
-        while self.process.get_mut().as_ref().is_some_and(|process| process.exit_status().is_none()) {
+        let Some(process) = self.process.get_mut() else { return };
+        process.signal(Signal::SIGQUIT);
+        while process.exit_status().is_none() {
             std::thread::sleep(std::time::Duration::from_millis(10));
         }
     }

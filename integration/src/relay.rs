@@ -24,7 +24,8 @@ pub struct Balancer {
 
 impl Balancer {
     pub fn start(address: &str, backends: Vec<String>) -> Balancer {
-        let (listener, (cuts, mut cut)) = (block_on(TcpListener::bind(address)).unwrap(), watch::channel(()));
+        let listener = block_on(TcpListener::bind(address)).unwrap();
+        let (cuts, mut cut) = watch::channel(());
         let _task = Task::spawn(async move {
             let mut connections = JoinSet::new();
             loop {
@@ -47,7 +48,9 @@ async fn connect(mut client: TcpStream, mut backends: Vec<String>) {
     backends.shuffle(&mut rand::rng());
     for backend in backends {
         if let Ok(mut backend) = TcpStream::connect(backend).await {
-            [&client, &backend].into_iter().for_each(|stream| _ = stream.set_nodelay(true));
+            for stream in [&client, &backend] {
+                stream.set_nodelay(true).ok();
+            }
             tokio::io::copy_bidirectional(&mut client, &mut backend).await.ok();
             return;
         }

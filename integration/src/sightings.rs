@@ -26,8 +26,9 @@ impl Sightings {
             Api::all_with(kubernetes.client(), &ApiResource::erase::<k8s::Pod>(&()));
         let mut events = watcher(pods, Default::default()).default_backoff().boxed();
         let seen = Arc::new(watch::Sender::new(HashMap::new()));
-        let (noted, mut interner, (listed, has_listed)) =
-            (seen.clone(), Interner::default(), watch::channel(false));
+        let noted = seen.clone();
+        let mut interner = Interner::default();
+        let (listed, has_listed) = watch::channel(false);
         let _task = Task::spawn(async move {
             while let Some(event) = events.next().await {
                 match event {

@@ -1,3 +1,5 @@
+//! Waiting for a condition, with a deadline and a panic that says what was last seen.
+
 use std::fmt::Debug;
 use std::time::{Duration, Instant};
 

@@ -1,4 +1,4 @@
-//! `make chaos`.
+//! `make chaos`: one fault run for each seed, and a count of the faults that were survived.
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -54,7 +54,9 @@ fn main() -> ExitCode {
             report.stalls_admitted,
             report.recovery
         );
-        report.faults.into_iter().for_each(|(fault, times)| *struck.entry(fault).or_default() += times);
+        for (fault, times) in report.faults {
+            *struck.entry(fault).or_default() += times;
+        }
     }
     println!("{} faults survived: {struck:?}", struck.values().sum::<u32>());
     if failed.is_empty() {

@@ -113,12 +113,13 @@ impl Checker {
         self.instances.extend(alive.iter().map(|id| id.to_string()));
 
         for pod in list(stage, "Pod", NAMESPACE).unwrap_or_default() {
-            let Some(node) = pod["spec"]["nodeName"]
-                .as_str()
-                .or((pod["spec"]["schedulingGates"].is_null() && pod["spec"]["schedulerName"] != "slipway")
-                    .then_some(""))
-            else {
-                continue;
+            // A pod has been let go once it is bound, or once neither the gate nor the permit holds it.
+            let is_unheld =
+                pod["spec"]["schedulingGates"].is_null() && pod["spec"]["schedulerName"] != "slipway";
+            let node = match pod["spec"]["nodeName"].as_str() {
+                Some(node) => node,
+                None if is_unheld => "",
+                None => continue,
             };
             self.started.entry(name(&pod).to_owned()).or_insert((revision_of(&pod), Timestamp::now()));
             if pod["status"]["phase"] == "Running" && self.instances.contains(node) && !alive.contains(node) {
@@ -133,7 +134,9 @@ impl Checker {
         found.extend(
             kept.into_iter().flatten().filter_map(|(agent, kept)| self.check_order(&store, agent, kept)),
         );
-        found.extend((store["unexplained"] != 0).then_some(Violation::DecisionWithoutReason));
+        if store["unexplained"] != 0 {
+            found.push(Violation::DecisionWithoutReason);
+        }
         found
     }
 
@@ -177,12 +180,12 @@ fn check_writes(store: &Json, acknowledged: &[Write]) -> Vec<Violation> {
         Write::Verdict { app, version, state } => each(&store["verdicts"])
             .any(|verdict| verdict["of"] == format!("{app}:{version}") && verdict["state"] == state),
     };
-    let lost = acknowledged
-        .iter()
-        .filter(|write| !is_stored(write))
-        .map(|write| Violation::LostWrite(format!("{write:?}")));
-    lost.chain(each(&store["history"]).any(|row| row["serial"] == REFUSED).then_some(Violation::HalfApplied))
-        .collect()
+    let lost = acknowledged.iter().filter(|write| !is_stored(write));
+    let mut found: Vec<_> = lost.map(|write| Violation::LostWrite(format!("{write:?}"))).collect();
+    if each(&store["history"]).any(|row| row["serial"] == REFUSED) {
+        found.push(Violation::HalfApplied);
+    }
+    found
 }
 
 /// What Slipway owes just now, each under a name that lasts until it is done. `None` while a source is down.
@@ -217,7 +220,9 @@ pub fn unconverged(stage: &Stage) -> Vec<String> {
             && ["replicas", "updatedReplicas", "readyReplicas"]
                 .iter()
                 .all(|count| found["status"][count] == 2);
-        lacking.extend((!is_complete).then(|| format!("{app} is at {}", found["status"])));
+        if !is_complete {
+            lacking.push(format!("{app} is at {}", found["status"]));
+        }
     }
     let latest = stage
         .sandbox
@@ -227,10 +232,9 @@ pub fn unconverged(stage: &Stage) -> Vec<String> {
         .ok();
     for agent in KINDS {
         let kept = kept_config(stage, agent);
-        lacking.extend(
-            kept.is_none_or(|(_, serials)| serials != [latest; 2])
-                .then(|| format!("the {agent} agent has {kept:?}")),
-        );
+        if kept.is_none_or(|(_, serials)| serials != [latest; 2]) {
+            lacking.push(format!("the {agent} agent has {kept:?}"));
+        }
     }
     let nodes = list(stage, "Node", "").unwrap_or_default();
     let unproven =

@@ -73,6 +73,7 @@ impl Fault {
     }
 
     /// Returns the part that was struck and what mends it, or `None` while that part is busy.
+    /// `choice` picks one of the two servers.
     pub fn begin<'a>(
         self,
         stage: &'a Stage,
@@ -91,10 +92,15 @@ impl Fault {
                 .max_by_key(|(_, replica)| leads(replica))
         };
         let signal_agent = |replica: &Replica, signal| {
-            replica.agent.lock().iter().for_each(|agent| agent.process.signal(signal))
+            if let Some(agent) = replica.agent.lock().as_ref() {
+                agent.process.signal(signal);
+            }
         };
-        let signal_server =
-            move |signal| server.process.lock().iter().for_each(|process| process.signal(signal));
+        let signal_server = move |signal| {
+            if let Some(process) = server.process.lock().as_ref() {
+                process.signal(signal);
+            }
+        };
         let misbehave = |actions: &'static [&'static str], reply: Reply| -> Undo<'a> {
             aws.proxy
                 .faults
@@ -114,67 +120,89 @@ impl Fault {
                 signal_agent(replica, Signal::SIGSTOP);
                 (part, Box::new(move || signal_agent(replica, Signal::SIGCONT)))
             }
-            Fault::KillServer => (free(server_name)?, {
+            Fault::KillServer => {
+                let part = free(server_name)?;
                 server.stop(Signal::SIGKILL);
-                Box::new(move || server.spawn())
-            }),
-            Fault::PauseServer => (free(server_name)?, {
+                (part, Box::new(move || server.spawn()))
+            }
+            Fault::PauseServer => {
+                let part = free(server_name)?;
                 signal_server(Signal::SIGSTOP);
-                Box::new(move || signal_server(Signal::SIGCONT))
-            }),
-            Fault::RestartPostgres => (free("Postgres".into())?, {
+                (part, Box::new(move || signal_server(Signal::SIGCONT)))
+            }
+            Fault::RestartPostgres => {
+                let part = free("Postgres".into())?;
                 sandbox.postgres.crash();
-                Box::new(move || sandbox.postgres.resume())
-            }),
-            Fault::PausePostgres => (free("Postgres".into())?, {
+                (part, Box::new(move || sandbox.postgres.resume()))
+            }
+            Fault::PausePostgres => {
+                let part = free("Postgres".into())?;
                 sandbox.postgres.signal_all(Signal::SIGSTOP);
-                Box::new(move || sandbox.postgres.signal_all(Signal::SIGCONT))
-            }),
-            Fault::FailOverPostgres => (free("Postgres".into())?, {
+                (part, Box::new(move || sandbox.postgres.signal_all(Signal::SIGCONT)))
+            }
+            Fault::FailOverPostgres => {
+                let part = free("Postgres".into())?;
                 sandbox.postgres.fail_over_to_standby();
-                Box::new(move || sandbox.postgres.promote())
-            }),
-            Fault::PauseApiServer => (free("the API server".into())?, {
+                (part, Box::new(move || sandbox.postgres.promote()))
+            }
+            Fault::PauseApiServer => {
+                let part = free("the API server".into())?;
                 sandbox.kubernetes.signal_api_server(Signal::SIGSTOP);
-                Box::new(move || sandbox.kubernetes.signal_api_server(Signal::SIGCONT))
-            }),
-            Fault::Silence(link) => (free(format!("the link to {link:?}"))?, {
+                (part, Box::new(move || sandbox.kubernetes.signal_api_server(Signal::SIGCONT)))
+            }
+            Fault::Silence(link) => {
+                let part = free(format!("the link to {link:?}"))?;
                 stage.link(link).silence_all();
-                Box::new(move || stage.link(link).silence_open_connections())
-            }),
-            Fault::RestartApiServer => (free("the API server".into())?, {
+                (part, Box::new(move || stage.link(link).silence_open_connections()))
+            }
+            Fault::RestartApiServer => {
+                let part = free("the API server".into())?;
                 sandbox.kubernetes.restart_api_server();
-                Box::new(move || sandbox.kubernetes.await_ready())
-            }),
-            Fault::ExpireWatches => (free("the agents' watches".into())?, {
+                (part, Box::new(move || sandbox.kubernetes.await_ready()))
+            }
+            Fault::ExpireWatches => {
+                let part = free("the agents' watches".into())?;
                 stage.watches.expire();
-                Box::new(move || stage.watches.expire())
-            }),
-            Fault::CutStreams => (free("the streams".into())?, {
+                (part, Box::new(move || stage.watches.expire()))
+            }
+            Fault::CutStreams => {
+                let part = free("the streams".into())?;
                 stage.streams.cut();
-                Box::new(move || stage.streams.cut())
-            }),
+                (part, Box::new(move || stage.streams.cut()))
+            }
             Fault::ThrottleAws => (
                 free("AWS".into())?,
                 misbehave(&["DescribeAutoScalingGroups", WRITES[0], WRITES[1]], Reply::Throttle),
             ),
             Fault::LoseAwsReplies => (free("AWS".into())?, misbehave(&WRITES, Reply::LoseReply)),
-            Fault::WarnOfInterruption => (free("some instances".into())?, {
+            Fault::WarnOfInterruption => {
+                let part = free("some instances".into())?;
                 let doomed: Vec<_> = GROUPS.iter().filter_map(|group| aws.instances(group).pop()).collect();
-                let warn = move || doomed.iter().for_each(|instance| aws.warn_of_interruption(instance));
+                let warn = move || {
+                    for instance in &doomed {
+                        aws.warn_of_interruption(instance);
+                    }
+                };
                 warn();
-                Box::new(warn)
-            }),
-            Fault::ReviseTemplate => (free("the launch templates".into())?, {
+                (part, Box::new(warn))
+            }
+            Fault::ReviseTemplate => {
+                let part = free("the launch templates".into())?;
                 for (group, instance_type) in GROUPS.into_iter().zip(INSTANCE_TYPES) {
                     aws.revise_template(group, Aws::template_data(instance_type));
                 }
-                Box::new(|| ())
-            }),
-            Fault::FailLaunches => (free("the launches".into())?, {
+                (part, Box::new(|| ()))
+            }
+            Fault::FailLaunches => {
+                let part = free("the launches".into())?;
                 aws.proxy.faults.lock().out_of_capacity.extend(GROUPS.map(|group| (group.to_owned(), None)));
-                Box::new(move || GROUPS.into_iter().for_each(|group| aws.restore_capacity(group)))
-            }),
+                let restore = move || {
+                    for group in GROUPS {
+                        aws.restore_capacity(group);
+                    }
+                };
+                (part, Box::new(restore))
+            }
         })
     }
 }

@@ -101,11 +101,9 @@ impl Stage {
             sandbox,
         };
         let agents: Vec<_> = stage.replicas.iter().map(|replica| stage.spawn(replica)).collect();
-        stage
-            .replicas
-            .iter()
-            .zip(agents)
-            .for_each(|(replica, agent)| *replica.agent.lock() = Some(agent.ready()));
+        for (replica, agent) in stage.replicas.iter().zip(agents) {
+            *replica.agent.lock() = Some(agent.ready());
+        }
         stage.configure();
         stage.sandbox.server.stop(Signal::SIGTERM);
         stage

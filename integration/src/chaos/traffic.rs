@@ -22,12 +22,18 @@ pub enum Write {
     Verdict { app: &'static str, version: u32, state: &'static str },
 }
 
+#[derive(Clone, Copy, Default)]
+struct Version {
+    number: u32,
+    has_verdict: bool,
+}
+
 #[derive(Default)]
 struct Log {
     acknowledged: Vec<Write>,
     serial: u32,
-    /// By app: its latest version, and whether that has been given a verdict.
-    versions: [(u32, bool); APPS.len()],
+    /// By app.
+    latest: [Version; APPS.len()],
     is_finishing: bool,
 }
 
@@ -44,7 +50,8 @@ impl Traffic {
             let template = merged(container(1), json!({"schedulerName": scheduler}));
             stage.sandbox.kubernetes.create(deployment(NAMESPACE, app, 2, "", template));
         }
-        Traffic(Mutex::new(Log { versions: [(1, false); APPS.len()], ..Log::default() }))
+        let first = Version { number: 1, has_verdict: false };
+        Traffic(Mutex::new(Log { latest: [first; APPS.len()], ..Log::default() }))
     }
 
     pub fn acknowledged(&self) -> Vec<Write> {
@@ -54,7 +61,7 @@ impl Traffic {
     pub fn step(&self, stage: &Stage, random: &mut StdRng) {
         let (app, action, replicas) =
             (random.random_range(0..APPS.len()), random.random_range(0..10), random.random_range(0..=4));
-        let is_decided = self.0.lock().versions[app].1;
+        let is_decided = self.0.lock().latest[app].has_verdict;
         match action {
             0..=3 if !is_decided => _ = self.decide(stage, app, replicas > 0),
             0 | 1 => _ = self.roll_out(stage, app),
@@ -72,24 +79,26 @@ impl Traffic {
 
     fn roll_out(&self, stage: &Stage, app: usize) -> bool {
         let version = {
-            let latest = &mut self.0.lock().versions[app];
-            *latest = (latest.0 + 1, false);
-            latest.0
+            let latest = &mut self.0.lock().latest[app];
+            *latest = Version { number: latest.number + 1, has_verdict: false };
+            latest.number
         };
         patch(stage, app, json!({"template": {"spec": container(version)}}))
     }
 
     /// A version gets one verdict, even if that fails: the failed call may still have been carried out.
     fn decide(&self, stage: &Stage, index: usize, approves: bool) -> bool {
-        let (app, version) = (APPS[index], self.0.lock().versions[index].0);
+        let (app, version) = (APPS[index], self.0.lock().latest[index].number);
         let (verb, state) = if approves { ("approve", "Passed") } else { ("reject", "Failed") };
         let is_acknowledged = stage
             .cli(&format!("{verb} sign-off -n {NAMESPACE} --workload {app} --version {version}"), "")
             .code
             == 0;
         let log = &mut *self.0.lock();
-        log.versions[index].1 = true;
-        log.acknowledged.extend(is_acknowledged.then_some(Write::Verdict { app, version, state }));
+        log.latest[index].has_verdict = true;
+        if is_acknowledged {
+            log.acknowledged.push(Write::Verdict { app, version, state });
+        }
         is_acknowledged
     }
 
@@ -109,12 +118,18 @@ impl Traffic {
         if !std::mem::replace(&mut self.0.lock().is_finishing, true) {
             self.change_config(stage);
         }
-        let is_approved = |app: usize| {
+        let approved_version = |app: usize| {
             let log = self.0.lock();
-            let is_it = |write: &Write| matches!(write, Write::Verdict { app: name, version, state: "Passed" } if *name == APPS[app] && *version == log.versions[app].0);
-            log.acknowledged.iter().any(is_it).then_some(log.versions[app].0)
+            let latest = log.latest[app].number;
+            let approves_it = |write: &Write| match write {
+                Write::Verdict { app: name, version, state: "Passed" } => {
+                    *name == APPS[app] && *version == latest
+                }
+                _ => false,
+            };
+            log.acknowledged.iter().any(approves_it).then_some(latest)
         };
-        let finish = |app: usize| match is_approved(app) {
+        let finish = |app: usize| match approved_version(app) {
             Some(version) => {
                 patch(stage, app, json!({"replicas": 2, "template": {"spec": container(version)}}))
             }
@@ -128,7 +143,9 @@ impl Traffic {
     }
 
     pub fn stop(&self, stage: &Stage) {
-        (0..APPS.len()).for_each(|app| assert!(patch(stage, app, json!({"replicas": 0}))));
+        for app in 0..APPS.len() {
+            assert!(patch(stage, app, json!({"replicas": 0})));
+        }
     }
 }
 

@@ -127,7 +127,9 @@ impl Bench {
 
 pub fn run(report: &mut Report) {
     let sandbox = Sandbox::bare();
-    (0..NODES).for_each(|n| sandbox.add_node(node(&format!("node-{n}"), "16", json!({}))));
+    for n in 0..NODES {
+        sandbox.add_node(node(&format!("node-{n}"), "16", json!({})));
+    }
     let _agent = sandbox.agent("scheduler", &sandbox.gate_flags());
     sandbox.start_permit_scheduler("slipway");
     let selector =

@@ -16,7 +16,7 @@ const PODS: usize = 100;
 /// Long enough that the agent keeps each pod's changes in a write of their own.
 const PAUSE: Duration = Duration::from_millis(300);
 
-/// In milliseconds, each for one pod or one `wait`.
+/// The times are in milliseconds, each for one pod or one `wait`.
 struct Costs {
     agent_cpu: f64,
     server_cpu: f64,

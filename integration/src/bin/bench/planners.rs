@@ -32,6 +32,7 @@ use crate::workloads::{self, BURST, Group, Shape, replica, replica_set, requesti
 const LARGE_NODES: usize = 5000;
 const SEEDS: u64 = 5;
 
+/// Runs one case in a process of its own, so that the peak memory is that case's alone.
 fn case(arguments: &str) -> Json {
     let output = std::process::Command::new(std::env::current_exe().unwrap())
         .arg("--case")
@@ -222,6 +223,7 @@ fn large_world(cpu: i64) -> World {
         .map(|n| merged(node(&id(n), "16", json!({"topology.kubernetes.io/zone": "a"})), machine(n)));
     list(&mut Feed::<wire::Node>::default(), &mut world.cluster.nodes, nodes);
     let (owners, mut feed) = (world.add_owners(APPS * 5), Feed::<wire::Pod>::default());
+    // The second list is a relist, which the peak memory must include.
     for _ in 0..2 {
         let pod = |n: usize| {
             replica(
@@ -254,7 +256,9 @@ fn shrink(cpu: i64) -> Json {
 
 fn grow(groups: &[Group], shapes: &[Shape]) -> Json {
     let mut world = World::default();
-    groups.iter().for_each(|group| world.add_group(group, Vec::new()));
+    for group in groups {
+        world.add_group(group, Vec::new());
+    }
     let (ms, Plans { up: plan, .. }) = plan_for(&mut world, shapes);
     let cost: f64 = groups
         .iter()

@@ -1,3 +1,5 @@
+//! The table of measurements beside their targets, and the statistics that go into it.
+
 use std::fmt;
 use std::time::Duration;
 
