@@ -114,6 +114,7 @@ impl Prober<'_> {
         if target.pod != pod {
             return;
         }
+        // The jitter spreads the nodes' probes out, so that they do not all reach a target at once.
         target.due = Some(after(view.now, canary.spec.interval.mul_f64(rand::random_range(0.9..1.1))));
         // A pod that began to go while it was probed has not failed.
         if result.is_ok()

@@ -106,6 +106,7 @@ impl Permits {
         }
     }
 
+    /// A held pod gets no victims, since it may never pass. After its pass it waits for the scheduler's next try.
     pub fn may_preempt(&self, pod: &Pod) -> bool {
         self.agent.is_synced() && self.agent.view(|view| view.judge.assess(pod).hold().is_none())
     }
