@@ -1,4 +1,7 @@
 //! The cluster and the cloud. They have their own facts, and never ask Slipway's planners anything.
+//!
+//! They differ from the planners' predictions on purpose. The scheduler filters by local disks, which `fit`
+//! does not know, DaemonSet pods may outgrow their template, and labels and resources come after Ready.
 
 pub mod aws;
 pub mod env;

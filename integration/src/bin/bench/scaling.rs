@@ -117,6 +117,9 @@ fn synced_at(agent: &AgentProcess) -> SystemTime {
 
 /// Starts an agent afresh several times, in a cloud that accepts each request and launches nothing.
 /// Returns the median time from its synced cache to its first request, and the nodes that it plans for each group.
+///
+/// Planning is the smaller part of that time. The rest is mostly the calls that keep a write safe: loading
+/// and saving the agent's memory, and reading the group, the Lease and the pause again.
 fn first_plan(sandbox: &Sandbox) -> (f64, BTreeMap<String, u32>) {
     let (proxy, mut plan) = (&sandbox.aws().proxy, BTreeMap::new());
     proxy
@@ -164,6 +167,8 @@ pub fn burst(report: &mut Report) {
 }
 
 /// What nominations save, with and without waves in their place.
+///
+/// Nominations need their spare nodes: with five in place of seven, one pod was left for a second boot.
 pub fn burst_unguided(report: &mut Report) {
     for settings in ["nominate: false", "nominate: false, wavePercent: 50"] {
         let sandbox = cloud();
