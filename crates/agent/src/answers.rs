@@ -12,8 +12,14 @@ pub fn encode(answer: Answer) -> pb::Answer {
         state: answer.state.to_owned(),
         summary: answer.summary,
         findings: findings.collect(),
+        saving_per_hour: answer.saving.map(|saving| rounded(saving.per_hour)),
         ..Default::default()
     }
+}
+
+/// To a hundredth of a cent. A sum that has come down to nothing may be left a hair below it.
+pub fn rounded(per_hour: f64) -> f64 {
+    (per_hour * 1e4).round() / 1e4 + 0.0
 }
 
 pub fn refuse(refusal: Refusal) -> Status {

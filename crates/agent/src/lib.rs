@@ -262,7 +262,11 @@ impl Agent {
 
     fn set_leader(&self, is_leader: bool) {
         self.metrics.leader.set(is_leader.into());
-        self.state.send_modify(|state| state.leader = is_leader);
+        self.state.send_modify(|state| {
+            state.leader = is_leader;
+            state.held_pods = None;
+            state.bill = None;
+        });
         let topics: Vec<_> = self
             .alerts
             .lock()
@@ -276,6 +280,14 @@ impl Agent {
     /// Tells the server that the soaks which it has stored were true at this time.
     pub fn confirm_soaks(&self, as_of: Timestamp) {
         self.state.send_modify(|state| state.soaks_confirmed_at = convert::timestamp(as_of));
+    }
+
+    pub fn report_held_pods(&self, count: u32) {
+        self.state.send_if_modified(|state| state.held_pods.replace(count) != Some(count));
+    }
+
+    pub fn report_bill(&self, bill: pb::Bill) {
+        self.state.send_if_modified(|state| state.bill.replace(bill) != state.bill);
     }
 
     /// Replaces the alerts of one topic.

@@ -3,7 +3,7 @@
 use serde_json::{Value as Json, json};
 use slipway_core::config::Stamp;
 use slipway_core::schema::Problem;
-use slipway_core::spec::{DEFAULT_CLUSTER, Draft, Kind, Manifest};
+use slipway_core::spec::{API_VERSION, DEFAULT_CLUSTER, Draft, Kind, Manifest};
 use slipway_core::time::Timestamp;
 
 use crate::json::{from_json, to_json, word};
@@ -72,6 +72,15 @@ impl pb::Resource {
 
     pub fn json(&self) -> Json {
         serde_json::from_str(&self.spec_json).unwrap_or_else(|_| self.spec_json.as_str().into())
+    }
+
+    /// As its author wrote it, without what the server adds.
+    pub fn authored(&self) -> Json {
+        let mut metadata = to_json(self.meta());
+        if let Some(fields) = metadata.as_object_mut() {
+            fields.retain(|key, _| matches!(key.as_str(), "name" | "cluster" | "labels" | "annotations"));
+        }
+        json!({"apiVersion": API_VERSION, "kind": word("Kind", self.kind), "metadata": metadata, "spec": self.json()})
     }
 
     pub fn stamp(&self) -> Stamp {

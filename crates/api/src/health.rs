@@ -1,10 +1,31 @@
-//! What needs attention in a cluster. `slipway status` shows it, and a Notifier is told of it.
+//! What needs attention in a cluster. The server judges by this for `slipway status`, the console and
+//! Notifiers, and the CLI does so itself only for a server that is too old to.
 
 use slipway_core::spec::Kind;
 use slipway_core::text::count;
 
 use crate::json::word;
 use crate::pb::{self, AgentType, status::Detail};
+
+/// `untaken_verdicts` counts those that no pod has taken up. The count of approvals is left at zero.
+pub fn judge(
+    agents: Vec<pb::Agent>,
+    resources: &[pb::Resource],
+    untaken_verdicts: usize,
+) -> pb::GetHealthResponse {
+    let mut alerts = alerts(&agents, resources);
+    if untaken_verdicts > 0 {
+        let verdicts = count(untaken_verdicts, "verdict");
+        let message = format!("no pod has taken up {verdicts}; see `slipway get approvals`");
+        // A verdict may rightly come before its rollout.
+        alerts.push(pb::Alert { advisory: true, ..pb::Alert::new("approvals", message) });
+    }
+    let leaders = || connected(&agents).map(|(_, state)| state).filter(|state| state.leader);
+    let held_pods = leaders().find_map(|state| state.held_pods);
+    let bill = leaders().find_map(|state| state.bill.clone());
+    let healthy = alerts.iter().all(|alert| alert.advisory);
+    pb::GetHealthResponse { healthy, alerts, agents, held_pods, bill, approvals: 0 }
+}
 
 /// The alerts first, and then the notes.
 pub fn alerts(agents: &[pb::Agent], resources: &[pb::Resource]) -> Vec<pb::Alert> {

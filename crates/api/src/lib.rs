@@ -11,6 +11,7 @@ pub mod net;
 #[path = "../../core/tests/parsers/property.rs"]
 mod property;
 mod records;
+pub mod timeline;
 pub mod tls;
 pub mod trace;
 

@@ -12,6 +12,7 @@ use slipway_core::time::Wake;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use crate::bill::Biller;
 use crate::execute::Executor;
 use crate::memory::Store;
 use crate::{Metrics, requests, status};
@@ -29,6 +30,7 @@ struct Control<'a> {
     metrics: &'a Metrics,
     engine: Engine,
     executor: Executor,
+    biller: Biller,
     last_step: Instant,
 }
 
@@ -58,8 +60,14 @@ pub async fn run(
     let (memory, known) =
         tokio::join!(store.load(agent), async { pauses.wait_for(Option::is_some).await.map(drop) });
     known?;
-    let mut control =
-        Control { agent, metrics, engine: Engine::new(memory), executor, last_step: Instant::now() };
+    let mut control = Control {
+        agent,
+        metrics,
+        engine: Engine::new(memory),
+        executor,
+        biller: Biller::default(),
+        last_step: Instant::now(),
+    };
     if has_groups && let Ok(outcome) = tokio::time::timeout(REST, control.executor.outcome()).await {
         control.settle(outcome?)?;
     }
@@ -127,6 +135,10 @@ impl Control<'_> {
         self.executor.start(std::mem::take(&mut round.effects))?;
         self.metrics.observe_round(&round, planning, began - self.last_step);
         self.last_step = began;
+        // A bill that lacks a group would be a dip in the chart.
+        if self.engine.poll().groups.iter().all(|group| self.engine.has_seen(group.as_str())) {
+            self.biller.report(self.agent, &round.plans.fleet);
+        }
         Ok(Rest {
             wake: round.wake,
             batch_window: round.plans.fleet.settings.scale_up.batch_window,

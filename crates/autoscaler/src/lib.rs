@@ -1,6 +1,8 @@
 //! The autoscaler agent. It drives `core`'s Engine, which makes every decision, and carries out its
 //! effects on Kubernetes and AWS.
 
+mod bill;
+mod capacity;
 pub mod census;
 mod control;
 mod decisions;

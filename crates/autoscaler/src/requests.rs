@@ -6,21 +6,18 @@ use std::time::Duration;
 use futures::future::join_all;
 use slipway_agent::answers::{encode, refuse};
 use slipway_agent::{Agent, Request, View};
-use slipway_api::convert::timestamp;
 use slipway_api::pb::{self, agent_request, question::Question};
-use slipway_core::autoscale::{
-    Answer, Engine, NodeSummary, Preview, Round, Snapshot, explain_pod, list_nodes,
-};
-use slipway_core::cloud::{Cloud, Market, ScalingGroup};
-use slipway_core::cluster::{CPU, MEMORY};
-use slipway_core::config::Config;
-use slipway_core::fleet::{Outdated, Pauses};
+use slipway_core::autoscale::{Answer, Engine, Preview, Round, Snapshot, explain_pod};
+use slipway_core::cloud::{Cloud, ScalingGroup};
+use slipway_core::config::{Config, Object};
+use slipway_core::fleet::Pauses;
 use slipway_core::gate::Judge;
+use slipway_core::spec::AutoscalerSpec;
 use slipway_core::time::Timestamp;
 use tonic::Status;
 
 use crate::execute::Executor;
-use crate::inquiries;
+use crate::{capacity, inquiries};
 
 /// How long a plan waits for the types and prices of a new fleet.
 const FLEET_LIMIT: Duration = Duration::from_secs(8);
@@ -45,12 +42,8 @@ pub fn answer(
                 engine.explain_node(&node.name, &round.plans, &view.judge).map_err(refuse)
             }
             Some(Question::ExplainPod(named)) => view.pod(named).map(|pod| explain_pod(pod, &round.plans)),
-            Some(Question::ListNodes(_)) => {
-                let nodes =
-                    list_nodes(&round.plans, view.judge.cluster, view.now).into_iter().map(encode_node);
-                return request.reply(Ok(pb::Answer { nodes: nodes.collect(), ..Default::default() }));
-            }
-            Some(Question::Plan(plan)) => match proposed(view, &plan.resources) {
+            Some(Question::ListNodes(_)) => return request.reply(Ok(capacity::answer(&round.plans, view))),
+            Some(Question::Plan(plan)) => match proposed(view, plan) {
                 Ok(config) => {
                     let (preview, pauses) = (engine.preview(&round.plans), pauses.clone());
                     executor.errand(|agent, cloud| async move {
@@ -67,37 +60,20 @@ pub fn answer(
     request.reply(answer.map(encode));
 }
 
-fn encode_node(node: NodeSummary) -> pb::NodeSummary {
-    let share = |resource| node.requested.get(resource) as f64 / node.allocatable.get(resource).max(1) as f64;
-    pb::NodeSummary {
-        utilization: share(CPU).max(share(MEMORY)),
-        name: node.name,
-        instance: node.instance,
-        group: node.group,
-        instance_type: node.instance_type,
-        zone: node.zone,
-        market: node.market.map_or("", Market::as_str).to_owned(),
-        price_per_hour: node.price.map(|price| (price.per_hour * 1e4).round() / 1e4),
-        price_basis: node.price.map_or("", |price| price.basis.as_str()).to_owned(),
-        outdated: node.outdated.map_or("", Outdated::word).to_owned(),
-        aged: node.is_aged,
-        requested: node.requested.show().into_iter().collect(),
-        allocatable: node.allocatable.show().into_iter().collect(),
-        created_at: timestamp(node.created),
-        canaries: node.canaries.into_iter().collect(),
-        state: node.state.to_owned(),
-        reason: node.reason,
-    }
-}
-
-fn proposed(view: &View<'_>, resources: &[pb::Resource]) -> Result<Config, Status> {
+fn proposed(view: &View<'_>, plan: &pb::Plan) -> Result<Config, Status> {
     let mut config = view.desired.config.clone();
-    for resource in resources {
+    for resource in &plan.resources {
         let manifest = resource
             .draft()
             .finish()
             .map_err(|problems| Status::invalid_argument(slipway_core::schema::describe(&problems)))?;
         config.put(manifest.key.kind, &manifest.key.name, &manifest.json, Default::default());
+    }
+    if plan.consolidate {
+        let mut settings = AutoscalerSpec::clone(&config.settings());
+        settings.disruption.consolidate = Some(true);
+        let stamp = config.autoscaler.take().map(|object| object.stamp).unwrap_or_default();
+        config.autoscaler = Some(Object { spec: Arc::new(settings), stamp });
     }
     Ok(config)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use slipway_agent::answers::rounded;
 use slipway_agent::{Agent, View};
 use slipway_api::json::number;
 use slipway_api::pb::{self, status::Detail};
@@ -62,7 +63,7 @@ fn status(fleet: &Fleet, group: &Group, now: Timestamp) -> pb::NodeGroupStatus {
         draining,
         message,
         dry_run: group.dry_run,
-        price_per_hour: (group.price * 1e4).round() / 1e4,
+        price_per_hour: rounded(group.price),
         price_basis: fleet.tariff(group).of_next().basis.as_str().to_owned(),
         market: market(group).to_owned(),
         fleet: group.is_fleet().then(|| summarize_fleet(group, now)),

@@ -1,8 +1,8 @@
 //! `slipway explain pod`, as far as the gate is concerned.
 
 use slipway_agent::View;
-use slipway_api::convert::timestamp;
 use slipway_api::pb::{self, Finding};
+use slipway_api::timeline;
 use slipway_core::cluster::{Cluster, Pod};
 use slipway_core::gate::{GATE, Hold, RESERVED_NODE, RunRole, Verdict};
 use slipway_core::spec::ResultSource;
@@ -100,22 +100,21 @@ pub fn explain(
             None => ("Free", "No check holds the pod.".to_owned()),
         },
     };
-    let interval = |name, start, end| pb::Interval { name, start: timestamp(start), end: timestamp(end) };
-    let hold = revision.filter(|_| !assessment.required().is_empty()).map(|revision| {
-        let end = if assessment.hold().is_some() { None } else { revision.released_at };
-        interval("hold".into(), Some(revision.created_at), end)
-    });
-    let runs = revision
-        .iter()
-        .flat_map(|revision| revision.runs.values())
-        .map(|run| interval(format!("check {}", run.check), run.started_at, run.finished_at));
+    let mut steps = Vec::new();
+    if let Some(revision) = revision {
+        if !assessment.required().is_empty() {
+            let end = if assessment.hold().is_some() { None } else { revision.released_at };
+            steps.push(timeline::of_hold(revision, end));
+        }
+        steps.extend(timeline::of_runs(revision));
+    }
     let trace_id = view.judge.trace_of(pod).map(|context| context.trace_id()).unwrap_or_default();
     Ok(pb::Answer {
         state: state.to_owned(),
         summary,
         findings,
         trace_id,
-        timeline: hold.into_iter().chain(runs).collect(),
-        nodes: Vec::new(),
+        timeline: steps,
+        ..Default::default()
     })
 }

@@ -119,6 +119,7 @@ async fn lead(agent: &Arc<Agent>, metrics: &Metrics, reservation_limit: Duration
                 bypass::report(agent, view);
             }
             metrics.held_pods.set(waiting.total.into());
+            agent.report_held_pods(waiting.total);
         });
         let rest = rest_after(began);
         let news = async {

@@ -37,6 +37,9 @@ pub fn new_secret() -> String {
 }
 
 #[derive(Clone)]
+pub struct TokenHash(pub Vec<u8>);
+
+#[derive(Clone)]
 pub struct Caller {
     pub token: pb::Token,
     /// The span of this call.
@@ -46,11 +49,17 @@ pub struct Caller {
 }
 
 impl Caller {
-    pub async fn identify(app: &App, metadata: &MetadataMap, allowed: &[Role]) -> Result<Caller> {
+    /// The caller of an RPC. Only the console can put a `TokenHash` in a request; nothing on the wire does.
+    pub async fn of_request(
+        app: &App,
+        metadata: &MetadataMap,
+        signed_in: Option<&TokenHash>,
+    ) -> Result<Caller> {
         if !app.checks_tokens {
-            let token =
-                pb::Token { name: "anonymous".into(), role: Role::Admin.into(), ..Default::default() };
-            return Ok(Caller { token, hash: None, traceparent: String::new() });
+            return Ok(Caller::anonymous());
+        }
+        if let Some(hash) = signed_in {
+            return Caller::of_token(app, hash.clone()).await;
         }
         let header = metadata
             .get("authorization")
@@ -62,11 +71,21 @@ impl Caller {
                 "a token is needed; give --token-file, or the header `authorization: Bearer TOKEN`",
             ));
         };
-        let hash = hash(secret.trim());
-        let caller =
-            Caller { token: valid_token(app, &hash).await?, hash: Some(hash), traceparent: String::new() };
-        caller.require(allowed)?;
-        Ok(caller)
+        Caller::of_token(app, TokenHash(hash(secret.trim()))).await
+    }
+
+    pub async fn of_token(app: &App, TokenHash(hash): TokenHash) -> Result<Caller> {
+        Ok(Caller { token: valid_token(app, &hash).await?, hash: Some(hash), traceparent: String::new() })
+    }
+
+    /// Anyone, on a server that checks no tokens.
+    pub fn anonymous() -> Caller {
+        let token = pb::Token { name: "anonymous".into(), role: Role::Admin.into(), ..Default::default() };
+        Caller { token, hash: None, traceparent: String::new() }
+    }
+
+    pub fn token_hash(&self) -> Option<TokenHash> {
+        self.hash.clone().map(TokenHash)
     }
 
     pub fn name(&self) -> &str {

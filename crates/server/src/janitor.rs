@@ -38,6 +38,8 @@ async fn sweep(app: &App, retention: Retention) -> Result<()> {
         timely(store.prune_revisions(retention.runs)).await,
         timely(store.prune_history()).await,
         timely(store.prune_tokens()).await,
+        timely(store.prune_sessions()).await,
+        timely(store.prune_cost_samples()).await,
     ];
     results.into_iter().collect()
 }

@@ -1,7 +1,8 @@
-//! The server: gRPC services over a Postgres store. It keeps no state of its own, so any number
-//! of replicas can share one database.
+//! The server: gRPC services and a web console over a Postgres store. It keeps no state of its own, so any
+//! number of replicas can share one database.
 
 mod access;
+mod console;
 mod error;
 mod feed;
 mod janitor;
@@ -31,6 +32,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tonic_health::ServingStatus;
 
+pub use console::{ConsoleOptions, parse_console_url};
 pub use janitor::Retention;
 
 pub const DEFAULT_CONNECTIONS: u32 = 16;
@@ -52,11 +54,12 @@ pub struct Extras {
     pub max_connections: u32,
     /// Holds the files that Notifiers name in `urlFromSecret`.
     pub secrets_dir: Option<PathBuf>,
+    pub console: ConsoleOptions,
 }
 
 impl Default for Extras {
     fn default() -> Extras {
-        Extras { max_connections: DEFAULT_CONNECTIONS, secrets_dir: None }
+        Extras { max_connections: DEFAULT_CONNECTIONS, secrets_dir: None, console: ConsoleOptions::default() }
     }
 }
 
@@ -103,12 +106,15 @@ pub fn start_with(
     shutdown: CancellationToken,
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>> + use<>> {
     let Options { database_url, listen, security, retention } = options;
-    let Extras { max_connections, secrets_dir } = extras;
+    let Extras { max_connections, secrets_dir, console } = extras;
     if let Some(folder) = secrets_dir.as_ref().filter(|folder| !folder.is_dir()) {
         bail!("--secrets-dir: {} is not a folder", folder.display());
     }
     let acceptor =
         security.as_ref().map(|security| tls::acceptor(security.keys.clone(), b"h2")).transpose()?;
+    let console_acceptor = console.acceptor(security.as_ref())?;
+    let delivery =
+        notifier::Delivery { secrets_dir, console_url: console.public_url(console_acceptor.is_some()) };
     let token_file = security.as_ref().and_then(|security| security.admin_token_file.as_deref());
     let first_token = token_file.map(slipway_api::client::read_token).transpose()?;
     if first_token.as_ref().is_some_and(|token| token.len() < access::MIN_SECRET_LEN) {
@@ -160,7 +166,8 @@ pub fn start_with(
             served = serve => served.context("the gRPC server failed"),
             fatal = feed::listen(&app, &ready) => Err(fatal),
             () = janitor::run(&app, retention) => bail!("the janitor stopped"),
-            () = notifier::run(&app, secrets_dir.as_deref()) => bail!("the notifier stopped"),
+            fatal = console::serve(&app, &console, console_acceptor) => Err(fatal),
+            () = notifier::run(&app, &delivery) => bail!("the notifier stopped"),
             () = promoter::run(&app) => bail!("the promoter stopped"),
             () = report_health => bail!("health reporting stopped"),
             () = overdue => Ok(()),

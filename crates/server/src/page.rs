@@ -16,7 +16,7 @@ pub struct Page {
     pub after: String,
 }
 
-fn bad_token() -> Error {
+pub fn bad_token() -> Error {
     Error::field("pageToken", "this is not a token from an earlier page of this list")
 }
 
@@ -28,6 +28,16 @@ impl Page {
         });
         let size = if size == 0 { DEFAULT_SIZE } else { size.min(MAX_SIZE) };
         Ok(Page { size: size as usize, after: after.ok_or_else(bad_token)? })
+    }
+
+    /// The first page, at the greatest size.
+    pub fn longest() -> Page {
+        Page { size: MAX_SIZE as usize, after: String::new() }
+    }
+
+    /// For lists that count up.
+    pub fn beyond(&self) -> Result<i64> {
+        if self.after.is_empty() { Ok(0) } else { self.before() }
     }
 
     /// For lists that count down.

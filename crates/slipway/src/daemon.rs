@@ -153,6 +153,9 @@ pub async fn server(flags: args::Server) -> anyhow::Result<()> {
     let mut extras = slipway_server::Extras::default();
     extras.max_connections = flags.database_connections;
     extras.secrets_dir = flags.secrets_dir;
+    extras.console.listen = flags.console_listen;
+    extras.console.url = flags.console_url;
+    extras.console.is_plain_http = flags.console_plain_http;
     let work = slipway_server::start_with(
         options,
         extras,

@@ -10,6 +10,7 @@ use crate::decision::Subject;
 use crate::drain::{Blocker, Fate, Reason, Record, Rules, node_protection};
 use crate::fleet::{Group, Member, Stage, taints};
 use crate::gate::Judge;
+use crate::price::Price;
 use crate::scale_down::{self, Stay};
 use crate::text::list;
 
@@ -20,11 +21,13 @@ pub struct Answer {
     pub state: &'static str,
     pub summary: String,
     pub findings: Vec<(Subject, String)>,
+    /// Of a plan: what its removals and moves would save.
+    pub saving: Option<Price>,
 }
 
 impl Answer {
     pub(super) fn new(state: &'static str, summary: impl Into<String>) -> Answer {
-        Answer { state, summary: summary.into(), findings: Vec::new() }
+        Answer { state, summary: summary.into(), findings: Vec::new(), saving: None }
     }
 }
 
@@ -62,7 +65,7 @@ impl<'a> Inspection<'a> {
 
     pub fn answer(&self, state: &'static str, summary: String) -> Answer {
         let findings = self.fates.iter().map(|(pod, fate)| (Subject::pod(pod), fate.to_string())).collect();
-        Answer { state, summary, findings }
+        Answer { findings, ..Answer::new(state, summary) }
     }
 
     pub fn blocked(&self, why: impl std::fmt::Display) -> Answer {

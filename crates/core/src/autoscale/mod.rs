@@ -6,6 +6,7 @@
 mod alerts;
 mod answers;
 mod attachments;
+mod bill;
 mod catalogues;
 mod cloud_view;
 mod drains;
@@ -29,10 +30,12 @@ mod saver;
 mod shadow;
 mod stuck;
 mod sweeps;
+mod waiting;
 
 pub use alerts::{missing_nodes, no_such_group};
 pub use answers::{Answer, Refusal, explain_pod};
 pub use attachments::{Abandon, Abandoning, Attach};
+pub use bill::{GroupBill, bills};
 pub use effect::{Effect, Outcome, Poll};
 pub use engine::{Engine, Round, Settled};
 pub use inbox::HookCompletion;
@@ -45,3 +48,4 @@ pub use preview::Preview;
 pub use reap::{Reap, Reaping};
 pub use resize::Resize;
 pub use stuck::{MAX_NAMED_PODS, StuckPod};
+pub use waiting::{WaitingPods, waiting_pods};

@@ -65,7 +65,8 @@ impl Preview {
         for name in snapshot.judge.config.node_groups.keys().filter(|name| plans.group(name).is_none()) {
             findings.push((Subject::group(name), "its Auto Scaling group does not exist".to_owned()));
         }
-        let (mut cost_then, mut added, mut removed) = (plans.fleet.cost(), 0, 0);
+        let (mut spending, mut saving) = (Price::default(), Price::default());
+        let (mut added, mut removed) = (0, 0);
         let proposals = disruption::proposals(&plans, snapshot.judge);
         let mut is_held_up = false;
         for group in &plans.fleet.groups {
@@ -76,12 +77,12 @@ impl Preview {
             if let Some(growth) = plans.up.growth.get(&group.name) {
                 let condition = if group.dry_run { ", if it were not in dry run" } else { "" };
                 findings.push((Subject::group(&group.name), format!("would {growth}{condition}")));
-                cost_then = cost_then.plus(tariff.of_growth(growth, growth.zones.len()));
+                spending = spending.plus(tariff.of_growth(growth, growth.zones.len()));
                 added += growth.zones.len();
             }
             for (member, node, stay) in leaving(group, &plans) {
                 // A move's saving has the price of the nodes that it keeps taken off.
-                cost_then = cost_then.minus(tariff.of_member(member));
+                saving = saving.plus(tariff.of_member(member));
                 if proposals.iter().any(|proposal| proposal.kept.contains(node)) {
                     continue;
                 }
@@ -106,7 +107,7 @@ impl Preview {
                 is_held_up = true;
             }
             findings.push((Subject::Node(proposal.nodes[0].clone()), text));
-            cost_then = cost_then.minus(proposal.saving);
+            saving = saving.plus(proposal.saving);
             added += proposal.replacements.len();
             removed += proposal.nodes.len();
         }
@@ -118,6 +119,7 @@ impl Preview {
                 format!("no node for {} like it ({})", count(unplaced.pods.len(), "pod"), reasons.join("; "));
             findings.push((Subject::pod(first), text));
         }
+        let cost_then = plans.fleet.cost().plus(spending).minus(saving);
         let summary = format!(
             "The autoscaler would add {} and remove {removed}. The groups cost {:.2} an hour now, and would \
              cost {:.2}.{}{}",
@@ -132,7 +134,8 @@ impl Preview {
             },
             if is_held_up { " Budgets hold some of this up for now." } else { "" },
         );
-        Answer { state: if added + removed == 0 { "Settled" } else { "Changes" }, summary, findings }
+        let state = if added + removed == 0 { "Settled" } else { "Changes" };
+        Answer { state, summary, findings, saving: Some(saving) }
     }
 }
 

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::cloud::Selection;
 use crate::drain::Cause;
 use crate::spec::{DisruptionCause, ScaleUp};
+use crate::text::count;
 use crate::time::{Timestamp, after, backoff};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
@@ -40,6 +41,18 @@ pub struct Move {
     pub workloads: BTreeMap<String, Workload>,
     /// Why it has been called off, while the pods that it had evicted by then are not Ready.
     pub stopped: Option<String>,
+}
+
+impl Move {
+    /// How far it has come, for people.
+    pub fn stage(&self) -> String {
+        match &self.stopped {
+            Some(why) => format!("called off, because {why}"),
+            None if self.began.is_none() => "waiting for its room to be Ready".to_owned(),
+            None if self.nodes.is_empty() => "waiting for the moved pods to be Ready".to_owned(),
+            None => format!("draining, with {} left", count(self.nodes.len(), "node")),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

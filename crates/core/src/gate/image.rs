@@ -47,6 +47,11 @@ pub fn tag_and_digest(image: &str) -> (Option<&str>, Option<&str>) {
     (image.tag, image.digest)
 }
 
+/// The last part of an image's repository, which a move to a mirror leaves as it is.
+pub fn base_name(image: &str) -> &str {
+    Image::parse(image).base_name()
+}
+
 /// Whether `found` is the image `wanted`, perhaps after admission has pinned it or moved it to a mirror.
 pub fn is_same_image(wanted: &str, found: &str) -> bool {
     let (wanted, found) = (Image::parse(wanted), Image::parse(found));

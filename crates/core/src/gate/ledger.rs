@@ -85,6 +85,11 @@ impl Revision {
         self.owners.values().any(|owner| owner.is_present)
     }
 
+    /// Whether an owner that has pods of it still needs a release, whether or not another has had one.
+    pub fn awaits_release(&self) -> bool {
+        self.owners.values().any(|owner| owner.is_present && !owner.needs.is_empty())
+    }
+
     pub fn has_cleared(&self, check: &str) -> bool {
         self.runs.get(check).is_some_and(|run| run.state.clears())
     }

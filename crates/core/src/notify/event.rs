@@ -38,6 +38,9 @@ pub struct Data {
     /// What answers it, the likeliest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub commands: Vec<String>,
+    /// Its page in the console. The replica that delivers it fills this in.
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub url: String,
     #[serde(flatten)]
     pub workload: Option<Workload>,
     #[serde(skip_serializing_if = "String::is_empty")]

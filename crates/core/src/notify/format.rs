@@ -42,8 +42,8 @@ impl Event {
         event
     }
 
-    /// Every block is plain text, in which Slack reads no mention, link or emphasis. `text` is what a phone shows,
-    /// and all that a receiver without blocks does.
+    /// Users' text goes in plain blocks, in which Slack reads no mention, link or emphasis. `text` is what a phone
+    /// shows, and all that a receiver without blocks does.
     fn slack_message(&self) -> Json {
         let data = &self.data;
         let mut details = Vec::new();
@@ -57,12 +57,20 @@ impl Event {
 
         let parts =
             [data.summary.clone(), data.message.clone(), details.join("\n"), data.commands.join("\n")];
-        let parts: Vec<String> =
+        let mut parts: Vec<String> =
             parts.iter().filter(|part| !part.is_empty()).map(|part| inert(part)).collect();
         let block = |text: &String| json!({"type": "section", "text": {"type": "plain_text", "text": text, "emoji": false}});
+        let mut blocks = Vec::from_iter(parts.iter().map(block));
+        if !data.url.is_empty() {
+            let url = data.url.replace('&', "&amp;");
+            let link =
+                json!({"type": "mrkdwn", "text": format!("<{url}|Open in the console>"), "verbatim": true});
+            blocks.push(json!({"type": "section", "text": link}));
+            parts.push(url);
+        }
         json!({
             "text": parts.join("\n"),
-            "blocks": Vec::from_iter(parts.iter().map(block)),
+            "blocks": blocks,
             "mrkdwn": false,
             "unfurl_links": false,
         })

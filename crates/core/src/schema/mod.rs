@@ -1,7 +1,7 @@
 //! Reads a [`Node`] into typed values and collects every problem on the way.
 //!
-//! Serde stops at the first error and guesses a scalar's type before it knows the field's.
-//! Here the field decides, so `1.10` stays a label value and `"2"` is a number where one is wanted.
+//! Serde would stop at the first error. A scalar is read as its field's type,
+//! so `1.10` stays a label value and `"2"` is a number where one is wanted.
 
 mod advice;
 mod collections;

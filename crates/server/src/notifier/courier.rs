@@ -12,6 +12,8 @@ use slipway_core::spec::{NotifierFormat, NotifierSpec};
 use slipway_core::text::{printable, shorten};
 use slipway_core::time::Timestamp;
 
+use super::Delivery;
+use crate::console::links;
 use crate::error::Result;
 use crate::store::{Claim, Letter, Store, timely};
 
@@ -21,7 +23,7 @@ const SEND_LIMIT: Duration = Duration::from_secs(10);
 /// Slack takes one message a second.
 const SLACK_PAUSE: Duration = Duration::from_secs(1);
 
-pub async fn run(store: &Store, secrets_dir: Option<&Path>) {
+pub async fn run(store: &Store, delivery: &Delivery) {
     let mut in_flight = FuturesUnordered::new();
     loop {
         // The deliveries go on meanwhile, or one could keep a connection that this call waits for.
@@ -33,7 +35,7 @@ pub async fn run(store: &Store, secrets_dir: Option<&Path>) {
             }
         };
         in_flight.extend(claims.into_iter().map(|claim| async move {
-            if let Err(error) = deliver(store, &claim, secrets_dir).await {
+            if let Err(error) = deliver(store, &claim, delivery).await {
                 tracing::debug!(notifier = claim.name, "a delivery is put off: {error}");
             }
         }));
@@ -44,13 +46,13 @@ pub async fn run(store: &Store, secrets_dir: Option<&Path>) {
     }
 }
 
-async fn deliver(store: &Store, claim: &Claim, secrets_dir: Option<&Path>) -> Result<()> {
+async fn deliver(store: &Store, claim: &Claim, delivery: &Delivery) -> Result<()> {
     let Some(letter) = timely(store.oldest_letter(claim)).await? else {
         return timely(store.end_claim(claim, 0, "", Duration::ZERO)).await;
     };
     let spec = claim.spec();
     let sent = match spec.as_ref().zip(letter.event.as_ref()) {
-        Some((spec, event)) => send(spec, event, secrets_dir).await,
+        Some((spec, event)) => send(spec, event, delivery).await,
         None => Err("a later version of the server wrote it or its message".to_owned()),
     };
     let answer = match sent {
@@ -101,8 +103,8 @@ async fn url_of(spec: &NotifierSpec, secrets_dir: Option<&Path>) -> Result<Url, 
 }
 
 /// A redirect is not followed and the reply's body is not read, so a Notifier cannot be used to fetch anything.
-async fn send(spec: &NotifierSpec, event: &Event, secrets_dir: Option<&Path>) -> Result<Response, String> {
-    let url = url_of(spec, secrets_dir).await?;
+async fn send(spec: &NotifierSpec, event: &Event, delivery: &Delivery) -> Result<Response, String> {
+    let url = url_of(spec, delivery.secrets_dir.as_deref()).await?;
     let mut builder = Client::builder()
         .redirect(reqwest::redirect::Policy::none())
         .user_agent("slipway")
@@ -111,6 +113,10 @@ async fn send(spec: &NotifierSpec, event: &Event, secrets_dir: Option<&Path>) ->
         builder = builder.tls_certs_only([]);
     } else if let Some(pem) = &spec.ca {
         builder = builder.tls_certs_only(Certificate::from_pem_bundle(pem.as_bytes()).map_err(describe)?);
+    }
+    let mut event = event.clone();
+    if let Some(console) = &delivery.console_url {
+        event.data.url = console.origin().ascii_serialization() + &links::of_event(&event);
     }
     let payload = event.payload(spec.format);
     let request = builder.build().map_err(describe)?.post(url).header(CONTENT_TYPE, payload.content_type);

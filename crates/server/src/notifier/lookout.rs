@@ -29,7 +29,7 @@ pub async fn run(app: &App) {
 }
 
 async fn count_approvals(app: &App) -> Result<()> {
-    for (cluster, waiting) in app.store.count_approvals().await? {
+    for (cluster, waiting) in app.store.count_approvals(None).await? {
         app.metrics.approvals.get_or_create(&[("cluster", cluster)]).set(waiting);
     }
     Ok(())
@@ -54,7 +54,7 @@ async fn keep_statuses(app: &App) -> Result<()> {
 }
 
 async fn announce_alerts(store: &Store, cluster: &str) -> Result<()> {
-    let (agents, _) = store.agents(cluster, 0, &Page::new(u32::MAX, "")?).await?;
+    let (agents, _) = store.agents(cluster, 0, &Page::longest()).await?;
     let resources = store.statuses(cluster).await?;
     let serious = |alerts: Vec<pb::Alert>| Vec::from_iter(alerts.into_iter().filter(|alert| !alert.advisory));
     store.announce_alerts(cluster, &serious(health::of_agents(&agents)), Duration::ZERO).await?;

@@ -3,10 +3,18 @@
 mod courier;
 mod lookout;
 
-use std::path::Path;
+use std::path::PathBuf;
+
+use url::Url;
 
 use crate::App;
 
-pub async fn run(app: &App, secrets_dir: Option<&Path>) {
-    tokio::join!(courier::run(&app.store, secrets_dir), lookout::run(app));
+/// What this replica adds to a message when it sends it.
+pub struct Delivery {
+    pub secrets_dir: Option<PathBuf>,
+    pub console_url: Option<Url>,
+}
+
+pub async fn run(app: &App, delivery: &Delivery) {
+    tokio::join!(courier::run(&app.store, delivery), lookout::run(app));
 }

@@ -10,7 +10,9 @@ use slipway_api::pb::{
 };
 use slipway_core::names;
 use slipway_core::text::{printable, shorten};
+use slipway_core::time::Timestamp;
 use tokio::sync::{mpsc, watch};
+use tokio::time::MissedTickBehavior;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Code, Streaming};
 
@@ -22,6 +24,8 @@ use crate::feed::{self, Interest, Item};
 use crate::store::{Presence, timely};
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
+/// A bill is noted this often, so that each has the same weight in a sample.
+const BILL_EVERY: Duration = Duration::from_secs(30);
 const MAX_STATE_BYTES: usize = 1 << 20;
 
 /// The origin with its cluster resolved, if the caller may speak for it.
@@ -107,6 +111,14 @@ impl Link {
         timely(self.app.store.note_presence(&self.cluster, self.stream, &self.presence, false)).await.ok();
     }
 
+    /// A sample that is lost is no reason to end the stream.
+    async fn note_bill(&self) {
+        let Some(bill) = &self.presence.state.bill else { return };
+        if let Err(error) = timely(self.app.store.note_bill(&self.cluster, bill, Timestamp::now())).await {
+            tracing::debug!(cluster = self.cluster, "a bill is not noted: {error}");
+        }
+    }
+
     async fn serve(
         &mut self,
         mut incoming: Streaming<pb::ConnectRequest>,
@@ -114,9 +126,13 @@ impl Link {
     ) -> Result<()> {
         let store = &self.app.store;
         let doorbell = self.app.hub.doorbell(self.stream);
+        let mut billing = tokio::time::interval(BILL_EVERY);
+        billing.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
+            let state = &self.presence.state;
             tokio::select! {
                 () = self.outgoing.closed() => return Ok(()),
+                _ = billing.tick(), if state.leader && state.bill.is_some() => self.note_bill().await,
                 () = tokio::time::sleep(HEARTBEAT) => {}
                 Ok(()) = store_changed.changed() => self.presence.store_changed = *store_changed.borrow(),
                 () = doorbell.notified() => {

@@ -69,6 +69,18 @@ pub async fn history(
     Ok(pb::HistoryResponse { entries, next_page_token })
 }
 
+pub async fn list_changes(
+    app: Arc<App>,
+    caller: Caller,
+    request: pb::ListChangesRequest,
+) -> Result<pb::ListChangesResponse> {
+    let cluster = caller.cluster(&request.cluster)?;
+    let kind = (request.kind != 0).then(|| kind(request.kind)).transpose()?;
+    let page = Page::new(request.page_size, &request.page_token)?;
+    let (changes, next_page_token) = app.store.changes(&cluster, kind, &request.name, &page).await?;
+    Ok(pb::ListChangesResponse { changes, next_page_token })
+}
+
 pub async fn watch(
     app: Arc<App>,
     caller: Caller,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use slipway_api::health;
 use slipway_api::pb::{self, AgentType, agent_request::Request};
 use tonic::Code;
 
@@ -10,6 +11,7 @@ use crate::App;
 use crate::access::Caller;
 use crate::error::{Error, Result};
 use crate::page::Page;
+use crate::store::MAX_COST_DAYS;
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(15);
 const REPLY_POLL: Duration = Duration::from_millis(25);
@@ -37,6 +39,35 @@ pub async fn list_agents(
         .agents(&cluster, request.r#type, &Page::new(request.page_size, &request.page_token)?)
         .await?;
     Ok(pb::ListAgentsResponse { agents, next_page_token })
+}
+
+pub async fn get_health(
+    app: Arc<App>,
+    caller: Caller,
+    request: pb::GetHealthRequest,
+) -> Result<pb::GetHealthResponse> {
+    let (store, cluster) = (&app.store, caller.cluster(&request.cluster)?);
+    let (agents, _) = store.agents(&cluster, 0, &Page::longest()).await?;
+    let resources = store.statuses(&cluster).await?;
+    let untaken_verdicts = store.count_early_verdicts(&cluster).await?;
+    let approvals = store.count_approvals(Some(&cluster)).await?.pop().map_or(0, |(_, count)| count);
+    Ok(pb::GetHealthResponse {
+        approvals: approvals.try_into().unwrap_or(u32::MAX),
+        ..health::judge(agents, &resources, untaken_verdicts)
+    })
+}
+
+pub async fn list_cost_samples(
+    app: Arc<App>,
+    caller: Caller,
+    request: pb::ListCostSamplesRequest,
+) -> Result<pb::ListCostSamplesResponse> {
+    let cluster = caller.cluster(&request.cluster)?;
+    match request.days {
+        0 => app.store.cost_samples(&cluster, MAX_COST_DAYS).await,
+        1..=MAX_COST_DAYS => app.store.cost_samples(&cluster, request.days).await,
+        _ => Err(Error::field("days", format!("costs are kept for {MAX_COST_DAYS} days"))),
+    }
 }
 
 pub async fn list_decisions(

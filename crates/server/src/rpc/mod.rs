@@ -7,6 +7,7 @@ mod config;
 mod delete;
 mod fleet;
 mod reports;
+mod reviews;
 mod runs;
 mod sightings;
 mod tokens;
@@ -43,11 +44,12 @@ impl Services {
     where
         Work: Future<Output = Result<Out>>,
     {
-        let (metadata, _, message) = request.into_parts();
+        let (metadata, extensions, message) = request.into_parts();
         let parent = metadata.get("traceparent").and_then(|value| Context::parse(value.to_str().ok()?));
         let span = Span::new(method, parent);
         let work = async {
-            let mut caller = Caller::identify(&self.0, &metadata, roles).await?;
+            let mut caller = Caller::of_request(&self.0, &metadata, extensions.get()).await?;
+            caller.require(roles)?;
             caller.traceparent = span.context.to_string();
             handler(self.0.clone(), caller, message).await
         };
@@ -109,6 +111,7 @@ service! {
     delete(pb::DeleteRequest) -> pb::DeleteResponse, SPEC_WRITERS => delete::delete;
     delete_all(pb::DeleteAllRequest) -> pb::DeleteAllResponse, SPEC_WRITERS => delete::delete_all;
     history(pb::HistoryRequest) -> pb::HistoryResponse, READERS => config::history;
+    list_changes(pb::ListChangesRequest) -> pb::ListChangesResponse, READERS => config::list_changes;
     rollback(pb::RollbackRequest) -> pb::RollbackResponse, SPEC_WRITERS => apply::rollback;
     watch(pb::WatchRequest) -> Replies<pb::WatchResponse>, READERS => config::watch;
 }
@@ -119,6 +122,8 @@ service! {
     decide(pb::DecideRequest) -> pb::DecideResponse, PIPELINES => verdicts::decide;
     retry_all(pb::RetryAllRequest) -> pb::RetryAllResponse, PIPELINES => verdicts::retry_all;
     list_approvals(pb::ListApprovalsRequest) -> pb::ListApprovalsResponse, READERS => runs::approvals;
+    list_reviews(pb::ListReviewsRequest) -> pb::ListReviewsResponse, READERS => reviews::list;
+    describe_revision(pb::DescribeRevisionRequest) -> pb::DescribeRevisionResponse, READERS => reviews::describe;
     preflight(pb::PreflightRequest) -> pb::PreflightResponse, PIPELINES => runs::preflight;
 }
 
@@ -126,6 +131,8 @@ service! {
     pb::fleet_service_server::FleetService {}
     list_clusters(pb::ListClustersRequest) -> pb::ListClustersResponse, READERS => fleet::list_clusters;
     list_agents(pb::ListAgentsRequest) -> pb::ListAgentsResponse, READERS => fleet::list_agents;
+    get_health(pb::GetHealthRequest) -> pb::GetHealthResponse, READERS => fleet::get_health;
+    list_cost_samples(pb::ListCostSamplesRequest) -> pb::ListCostSamplesResponse, READERS => fleet::list_cost_samples;
     list_decisions(pb::ListDecisionsRequest) -> pb::ListDecisionsResponse, READERS => fleet::list_decisions;
     ask(pb::AskRequest) -> pb::AskResponse, READERS => fleet::ask;
     drain_node(pb::DrainNodeRequest) -> pb::DrainNodeResponse, ADMINS => fleet::drain_node;

@@ -116,6 +116,7 @@ async fn change(
 
 async fn progress(writer: &mut Writer, cluster: &str, report: pb::RunProgress) -> Result<Verdict> {
     let mut run = Run::from(report.run.unwrap_or_default());
+    let lines: Vec<String> = run.message.lines().map(printable).collect();
     run.message = line(&run.message, MAX_MESSAGE_CHARS);
     // Postgres keeps microseconds, and a stream must carry what the store holds.
     for time in run.started_at.iter_mut().chain(&mut run.finished_at) {
@@ -130,10 +131,14 @@ async fn progress(writer: &mut Writer, cluster: &str, report: pb::RunProgress) -
     if run.state.clears() && has_type("promoted") {
         return Ok(Err("only the server passes a promoted check".into()));
     }
-    change(writer, cluster, &report.revision_id, |revision, _| {
-        revision.progress(run, has_type("window") || has_type("canary"))
-    })
-    .await
+    let is_momentary = has_type("window") || has_type("canary");
+    let apply = |revision: &mut Revision, _| revision.progress(run.clone(), is_momentary);
+    let verdict = change(writer, cluster, &report.revision_id, apply).await?;
+    if verdict.is_ok() && run.attempts > 0 {
+        let message = shorten(&lines.join("\n"), MAX_MESSAGE_CHARS);
+        writer.note_attempt(cluster, &printable(&report.revision_id), &run, &message).await?;
+    }
+    Ok(verdict)
 }
 
 async fn release(writer: &mut Writer, cluster: &str, report: pb::Release) -> Result<Verdict> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde_json::Value as Json;
 use slipway_api::json::word;
 use slipway_api::pb;
 use slipway_core::gate::{
@@ -15,7 +16,7 @@ use slipway_core::text::{list as list_of, printable, quote, shorten};
 use tonic::Code;
 
 use super::config::not_found;
-use crate::access::{ADMINS, Caller, DECIDERS};
+use crate::access::{ADMINS, Caller, DECIDERS, PIPELINES};
 use crate::error::{Error, Result};
 use crate::store::Writer;
 use crate::{App, promoter};
@@ -76,11 +77,7 @@ struct Ruling<'a> {
 pub async fn decide(app: Arc<App>, caller: Caller, request: pb::DecideRequest) -> Result<pb::DecideResponse> {
     let cluster = caller.cluster(&request.cluster)?;
     let (action, name) = validate(&request)?;
-    match action {
-        Action::Override | Action::Revoke => caller.require(ADMINS)?,
-        Action::Approve | Action::Reject => caller.require(DECIDERS)?,
-        Action::Retry => {}
-    }
+    require_role(&caller, action)?;
     let reason = printable(&request.reason);
     let ruling = Ruling { caller: &caller, cluster: &cluster, check: &request.check, action, reason };
     let (mut writer, dependents) = match action {
@@ -102,10 +99,7 @@ pub async fn decide(app: Arc<App>, caller: Caller, request: pb::DecideRequest) -
         }
         None => {
             let revision = writer.revision(&cluster, &request.revision_id).await?;
-            let missing = || {
-                Error::new(Code::NotFound, format!("there is no revision {}", quote(&request.revision_id)))
-            };
-            ruling.give(&mut writer, revision.ok_or_else(missing)?).await?
+            ruling.give(&mut writer, revision.ok_or_else(|| no_such_revision(&request.revision_id))?).await?
         }
     };
     if !dependents.is_empty() {
@@ -113,6 +107,10 @@ pub async fn decide(app: Arc<App>, caller: Caller, request: pb::DecideRequest) -
     }
     writer.commit_traced(&caller.traceparent).await?;
     Ok(response)
+}
+
+pub(super) fn no_such_revision(id: &str) -> Error {
+    Error::new(Code::NotFound, format!("there is no revision {}", quote(id)))
 }
 
 pub async fn retry_all(
@@ -273,40 +271,59 @@ impl Ruling<'_> {
 
     /// `state` is that of the run, if there is one.
     async fn authorize(&self, writer: &mut Writer, state: Option<RunState>) -> Result<()> {
-        let Ruling { caller, action, .. } = *self;
-        if state == Some(RunState::Revoked) {
-            caller.require(ADMINS)?;
-        }
         let key = Key { cluster: self.cluster.to_owned(), kind: Kind::Check, name: self.check.to_owned() };
-        let spec = match writer.resource(&key).await? {
-            Some(check) => check.spec,
-            // A pod may name a Check that does not exist, and an admin must be able to free it.
-            None if state.is_some() && !matches!(action, Action::Approve | Action::Reject) => return Ok(()),
-            None => return Err(not_found(&key)),
-        };
-        let external = match (spec.get("external"), action) {
-            (_, Action::Override | Action::Revoke) | (None, Action::Retry) => return Ok(()),
-            (_, Action::Retry) if caller.require(ADMINS).is_ok() => return Ok(()),
-            (Some(external), _) => external,
-            (None, _) => {
-                let message =
-                    format!("{key} is not external, so it gives its own verdict; an admin can override it");
-                return Err(Error::new(Code::FailedPrecondition, message));
-            }
-        };
-        caller.require(DECIDERS)?;
-        let approvers: Vec<&str> =
-            external["approvers"].as_array().into_iter().flatten().filter_map(|name| name.as_str()).collect();
-        if !approvers.is_empty() && !approvers.contains(&caller.name()) {
-            let message = format!(
-                "{key} takes verdicts only from {}, and you are {}",
-                list_of(&approvers, 10),
-                caller.name()
-            );
-            return Err(Error::new(Code::PermissionDenied, message));
-        }
-        Ok(())
+        let spec = writer.resource(&key).await?.map(|check| check.spec);
+        permit(self.caller, self.action, &key, spec.as_ref(), state)
     }
+}
+
+pub(super) fn require_role(caller: &Caller, action: Action) -> Result<()> {
+    caller.require(match action {
+        Action::Override | Action::Revoke => ADMINS,
+        Action::Approve | Action::Reject => DECIDERS,
+        Action::Retry => PIPELINES,
+    })
+}
+
+/// Whether the Check lets a caller with the role for an action do it. `state` is that of the run, if there is one.
+pub(super) fn permit(
+    caller: &Caller,
+    action: Action,
+    key: &Key,
+    spec: Option<&Json>,
+    state: Option<RunState>,
+) -> Result<()> {
+    if state == Some(RunState::Revoked) {
+        caller.require(ADMINS)?;
+    }
+    let spec = match spec {
+        Some(spec) => spec,
+        // A pod may name a Check that does not exist, and an admin must be able to free it.
+        None if state.is_some() && !matches!(action, Action::Approve | Action::Reject) => return Ok(()),
+        None => return Err(not_found(key)),
+    };
+    let external = match (spec.get("external"), action) {
+        (_, Action::Override | Action::Revoke) | (None, Action::Retry) => return Ok(()),
+        (_, Action::Retry) if caller.require(ADMINS).is_ok() => return Ok(()),
+        (Some(external), _) => external,
+        (None, _) => {
+            let message =
+                format!("{key} is not external, so it gives its own verdict; an admin can override it");
+            return Err(Error::new(Code::FailedPrecondition, message));
+        }
+    };
+    caller.require(DECIDERS)?;
+    let approvers: Vec<&str> =
+        external["approvers"].as_array().into_iter().flatten().filter_map(|name| name.as_str()).collect();
+    if !approvers.is_empty() && !approvers.contains(&caller.name()) {
+        let message = format!(
+            "{key} takes verdicts only from {}, and you are {}",
+            list_of(&approvers, 10),
+            caller.name()
+        );
+        return Err(Error::new(Code::PermissionDenied, message));
+    }
+    Ok(())
 }
 
 fn describe(revision: &Revision) -> String {

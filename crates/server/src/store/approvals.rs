@@ -6,7 +6,7 @@ use slipway_api::json::number;
 use slipway_api::pb;
 
 use super::early_verdicts::{self, EarlyVerdict, early_verdicts};
-use super::{SqlTime, Store, wire_time};
+use super::{SqlTime, Store, counter, wire_time};
 use crate::error::Result;
 
 const LIMIT: i64 = 1000;
@@ -80,14 +80,21 @@ impl From<EarlyVerdict> for pb::Approval {
 }
 
 impl Store {
-    /// By cluster. A run that an app shares counts once.
-    pub async fn count_approvals(&self) -> Result<Vec<(String, i64)>> {
+    /// By cluster, or for one alone. A run that an app shares counts once.
+    pub async fn count_approvals(&self, only: Option<&str>) -> Result<Vec<(String, i64)>> {
         let query = sqlx::query_as(concat!(
             "SELECT clusters.name, (SELECT count(DISTINCT (check_name, CASE lead WHEN '' THEN id ELSE lead END))",
             waiting!(),
-            " AND revisions.cluster = clusters.name) FROM clusters"
+            " AND revisions.cluster = clusters.name) FROM clusters WHERE name = coalesce($1, name)"
         ));
-        Ok(query.fetch_all(&self.pool()?).await?)
+        Ok(query.bind(only).fetch_all(&self.pool()?).await?)
+    }
+
+    pub async fn count_early_verdicts(&self, cluster: &str) -> Result<usize> {
+        let query =
+            sqlx::query_scalar(concat!("SELECT count(*) FROM ", early_verdicts!(), " WHERE cluster = $1"));
+        let count: i64 = query.bind(cluster).fetch_one(&self.pool()?).await?;
+        Ok(counter(count) as usize)
     }
 
     /// With no `clusters`, those of all.

@@ -1,7 +1,7 @@
 //! The runs that the revisions of an app share.
 
 use slipway_core::gate::Revision;
-use slipway_core::spec::{Key, Kind};
+use slipway_core::spec::CheckScope;
 
 use super::Writer;
 use super::revisions::by_ids;
@@ -49,8 +49,7 @@ impl Writer {
         if revision.app.is_empty() {
             return Ok(());
         }
-        let key = Key { cluster: cluster.to_owned(), kind: Kind::Check, name: check.to_owned() };
-        if self.resource(&key).await?.is_none_or(|check| check.spec["per"] != "app") {
+        if self.check(cluster, check).await?.is_none_or(|spec| spec.per != CheckScope::App) {
             return Ok(());
         }
         let ids: Vec<String> = sqlx::query_scalar(

@@ -55,8 +55,8 @@ impl Writer {
         .bind(decision.dry_run)
         .bind(&decision.trace_id)
         .bind(past(decision.last_at).unwrap_or(self.now).to_sqlx())
-.bind(past(decision.started_at).map(ToSqlx::to_sqlx))
-.bind(&decision.linked_trace_ids)
+        .bind(past(decision.started_at).map(ToSqlx::to_sqlx))
+        .bind(&decision.linked_trace_ids)
         .execute(&mut *self.tx)
         .await?;
         Ok(())
@@ -86,7 +86,7 @@ impl Store {
         .bind(since)
         .bind(page.before()?)
         .bind(page.limit())
-.bind(&filter.trace_id)
+        .bind(&filter.trace_id)
         .fetch_all(&self.pool()?)
         .await?;
         let decision = |row: Row| {

@@ -1,7 +1,7 @@
 //! Puts events into the outbox, in the transaction of the change that they tell of.
 
 use slipway_core::notify::{Event, News};
-use slipway_core::spec::{EventType, ExternalCheck, Key, Kind, NotifierSpec, Spec};
+use slipway_core::spec::{EventType, Kind, NotifierSpec, Spec};
 use sqlx::types::Json;
 
 use super::Writer;
@@ -49,21 +49,13 @@ impl Writer {
         let (mut external, mut round) = (None, Vec::new());
         if let Some(run) = &news.run {
             if news.event == EventType::ApprovalNeeded {
-                external = self.external_check(cluster, &run.check).await?;
+                external = self.check(cluster, &run.check).await?.and_then(|spec| spec.external);
             }
             if !run.lead.is_empty() {
                 round = self.round(cluster, &run.lead, &run.check).await?;
             }
         }
         Ok(Event::of_news(new_event_id(), self.now, cluster, news, external.as_ref(), &round))
-    }
-
-    async fn external_check(&mut self, cluster: &str, name: &str) -> Result<Option<ExternalCheck>> {
-        let key = Key { cluster: cluster.to_owned(), kind: Kind::Check, name: name.to_owned() };
-        Ok(match self.resource(&key).await?.map(|row| Spec::from_json(Kind::Check, &row.spec)) {
-            Some(Ok(Spec::Check(check))) => check.external,
-            _ => None,
-        })
     }
 
     pub(super) async fn post(

@@ -2,18 +2,15 @@
 
 use prost::Message;
 use slipway_api::{convert, pb};
+use slipway_core::gate::Revision;
 use slipway_core::gate::promotion::{Source, look};
-use slipway_core::gate::{Revision, tag_and_digest};
-use slipway_core::spec::{Kind, PromotedCheck, Spec};
+use slipway_core::spec::PromotedCheck;
 use slipway_core::time::Timestamp;
 use sqlx::PgConnection;
 
-use super::revisions::{by_id, by_ids};
-use super::{Store, Writer};
+use super::revisions::{by_id, with_image};
+use super::{Store, Writer, check_spec};
 use crate::error::Result;
-
-/// The newest revisions with an image's tag or digest that are looked at.
-const MAX_WITNESSES: i64 = 200;
 
 /// A run of a `promoted` check that is open, or whose pass may still release something.
 pub struct Promotion {
@@ -38,31 +35,9 @@ async fn under_way(connection: &mut PgConnection, source: Option<&str>) -> Resul
     .fetch_all(connection)
     .await?;
     let promotion = |(cluster, revision_id, check, spec)| {
-        let Ok(Spec::Check(spec)) = Spec::from_json(Kind::Check, &spec) else { return None };
-        Some(Promotion { cluster, revision_id, check, spec: spec.promoted? })
+        Some(Promotion { cluster, revision_id, check, spec: check_spec(&spec)?.promoted? })
     };
     Ok(rows.into_iter().filter_map(promotion).collect())
-}
-
-/// Those that may have run the image. `latest` may be left unwritten, so the repository is searched for then.
-async fn witnesses(connection: &mut PgConnection, cluster: &str, image: &str) -> Result<Vec<Revision>> {
-    let (tag, digest) = tag_and_digest(image);
-    let repository = image.split('@').next().unwrap_or_default().rsplit('/').next().unwrap_or_default();
-    let name = repository.split(':').next().unwrap_or_default();
-    let ids: Vec<String> = sqlx::query_scalar(
-        "SELECT id FROM revisions WHERE cluster = $1 AND (
-             image_words(images) @> image_words(ARRAY[$2, $3]) OR image_words(images) @> image_words(ARRAY[$4])
-             OR (image_words(images) @> ARRAY[$2] AND position(convert_to($4, 'UTF8') IN record) > 0))
-         ORDER BY serial DESC LIMIT $5",
-    )
-    .bind(cluster)
-    .bind(name)
-    .bind(tag.or(digest).filter(|version| *version != "latest").unwrap_or(name))
-    .bind(digest.unwrap_or("no digest"))
-    .bind(MAX_WITNESSES)
-    .fetch_all(&mut *connection)
-    .await?;
-    by_ids(connection, cluster, &ids).await
 }
 
 async fn confirmed_at(connection: &mut PgConnection, cluster: &str) -> Result<Option<Timestamp>> {
@@ -83,7 +58,9 @@ async fn reconsider(
     };
     // In this order: a confirmation speaks only for what had been stored by then.
     let confirmed_at = confirmed_at(connection, &promotion.spec.cluster).await?;
-    let witnesses = witnesses(connection, &promotion.spec.cluster, stored.main_image()).await?;
+    let source = std::slice::from_ref(&promotion.spec.cluster);
+    let witnesses =
+        with_image(connection, source, stored.main_image()).await?.into_values().next().unwrap_or_default();
     let mut revision = stored.clone();
     let look = look(&promotion.spec, &stored, Source::new(&witnesses, confirmed_at));
     revision.note_promotion(&promotion.check, look, now);

@@ -7,13 +7,14 @@ use slipway_api::convert::typed_spec;
 use slipway_api::json::{number, word};
 use slipway_api::pb::{self, Outcome, change::Change};
 use slipway_core::schema::Labels;
-use slipway_core::spec::{Key, Kind, Manifest};
+use slipway_core::spec::{CheckSpec, Key, Kind, Manifest, Spec};
+use slipway_core::time::Timestamp;
 use sqlx::PgConnection;
 use sqlx::types::Json;
 
 use super::{SqlTime, Store, Writer, counter, wire_time};
 use crate::error::Result;
-use crate::page::Page;
+use crate::page::{Page, bad_token};
 
 /// An object, or a version of one from its history.
 #[derive(Clone, sqlx::FromRow)]
@@ -81,6 +82,14 @@ impl From<&Row> for pb::Resource {
             spec_json: row.spec.to_string(),
             status: row.status(),
         }
+    }
+}
+
+/// `None` for one that a later version wrote.
+pub fn check_spec(json: &Value) -> Option<CheckSpec> {
+    match Spec::from_json(Kind::Check, json) {
+        Ok(Spec::Check(spec)) => Some(*spec),
+        _ => None,
     }
 }
 
@@ -168,6 +177,50 @@ impl Store {
         Ok(page.cut(rows.iter().map(|row| (row.version, entry(row))).collect()))
     }
 
+    /// Of all of a cluster's objects, newest first. One commit's changes are in the order of their names.
+    pub async fn changes(
+        &self,
+        cluster: &str,
+        kind: Option<Kind>,
+        name: &str,
+        page: &Page,
+    ) -> Result<(Vec<pb::Applied>, String)> {
+        let (time, object) = page.after.split_once('/').unwrap_or_default();
+        let before = match page.after.as_str() {
+            "" => None,
+            _ => {
+                Some(time.parse::<Timestamp>().map_err(|_| bad_token())?.max(Timestamp::UNIX_EPOCH).to_sqlx())
+            }
+        };
+        let rows: Vec<Row> = sqlx::query_as(concat!(
+            "SELECT ",
+            columns!(),
+            ", outcome FROM history WHERE cluster = $1 AND kind = coalesce($2, kind) AND $3 IN ('', name)
+               AND updated_at <= coalesce($4, 'infinity') AND (updated_at IS DISTINCT FROM $4 OR kind || '/' || name > $5)
+             ORDER BY updated_at DESC, kind || '/' || name LIMIT $6"
+        ))
+        .bind(cluster)
+        .bind(kind.map(Kind::as_str))
+        .bind(name)
+        .bind(before)
+        .bind(object)
+        .bind(page.limit())
+        .fetch_all(&self.pool()?)
+        .await?;
+        let mut changes = Vec::new();
+        for row in &rows {
+            let outcome = number("Outcome", &row.outcome);
+            let mut change = pb::Applied { outcome, resource: Some(row.into()), previous: None };
+            if let (Outcome::Updated, Some(key)) = (change.outcome(), row.key()) {
+                let previous =
+                    keyed(HISTORY, &key).bind(row.version).bind(1i64).fetch_optional(&self.pool()?).await?;
+                change.previous = previous.as_ref().map(Into::into);
+            }
+            changes.push((format!("{}/{}/{}", row.updated_at.to_jiff(), row.kind, row.name), change));
+        }
+        Ok(page.cut(changes))
+    }
+
     /// Marks the statuses whose agent has had no leader for a while, so that no check trusts them.
     pub async fn mark_stale_statuses(&self) -> Result<()> {
         let rows: Vec<Row> = sqlx::query_as(concat!(
@@ -203,6 +256,12 @@ impl Writer {
 
     pub async fn resource(&mut self, key: &Key) -> Result<Option<Row>> {
         Ok(keyed(GET, key).fetch_optional(&mut *self.tx).await?)
+    }
+
+    /// `None` also for one that a later version wrote.
+    pub(super) async fn check(&mut self, cluster: &str, name: &str) -> Result<Option<CheckSpec>> {
+        let key = Key { cluster: cluster.to_owned(), kind: Kind::Check, name: name.to_owned() };
+        Ok(self.resource(&key).await?.and_then(|row| check_spec(&row.spec)))
     }
 
     /// The latest version in an object's history that is not above `version`.

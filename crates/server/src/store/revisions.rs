@@ -7,7 +7,9 @@ use jiff_sqlx::ToSqlx;
 use prost::Message;
 use slipway_api::json::word;
 use slipway_api::pb::{self, change::Change};
-use slipway_core::gate::{AGENT, Identity, ImageName, Revision, RevisionFilter, Run, RunRole, RunState};
+use slipway_core::gate::{
+    AGENT, Identity, ImageName, Revision, RevisionFilter, Run, RunRole, RunState, base_name, tag_and_digest,
+};
 use slipway_core::notify::News;
 use sqlx::PgConnection;
 
@@ -16,6 +18,8 @@ use crate::error::Result;
 use crate::page::Page;
 
 const READ_AT_ONCE: i64 = 2000;
+/// The newest revisions with an image's tag or digest that are looked at.
+const MAX_WITH_IMAGE: i64 = 200;
 
 /// Those of a `RevisionRow`.
 macro_rules! columns {
@@ -223,6 +227,37 @@ pub(super) async fn by_ids(
     Ok(with_runs(connection, cluster, rows).await?.into_iter().map(|(_, revision)| revision).collect())
 }
 
+/// By cluster, those that may have run the image, newest first. With no `clusters`, in all.
+pub(super) async fn with_image(
+    connection: &mut PgConnection,
+    clusters: &[String],
+    image: &str,
+) -> Result<BTreeMap<String, Vec<Revision>>> {
+    let (name, (tag, digest)) = (base_name(image), tag_and_digest(image));
+    let rows: Vec<(String, Vec<String>)> = sqlx::query_as(
+        "SELECT cluster, array_agg(id) FROM (
+             SELECT cluster, id FROM revisions WHERE (cardinality($1) = 0 OR cluster = ANY($1)) AND (
+                 image_words(images) @> image_words(ARRAY[$2, $3]) OR image_words(images) @> image_words(ARRAY[$4])
+                 OR (image_words(images) @> ARRAY[$2] AND position(convert_to($4, 'UTF8') IN record) > 0))
+             ORDER BY serial DESC LIMIT $5) newest
+         GROUP BY cluster",
+    )
+    .bind(clusters)
+    .bind(name)
+    // `latest` may be left unwritten, so the repository is searched for then.
+    .bind(tag.or(digest).filter(|version| *version != "latest").unwrap_or(name))
+    .bind(digest.unwrap_or("no digest"))
+    .bind(MAX_WITH_IMAGE)
+    .fetch_all(&mut *connection)
+    .await?;
+    let mut found = BTreeMap::new();
+    for (cluster, ids) in rows {
+        let revisions = by_ids(connection, &cluster, &ids).await?;
+        found.insert(cluster, revisions);
+    }
+    Ok(found)
+}
+
 /// Newest first.
 pub(super) async fn named(
     connection: &mut PgConnection,
@@ -320,7 +355,7 @@ impl Writer {
         .bind(revision.has_pods())
         .bind(revision.is_one_off())
         .bind(&revision.app)
-        .bind(revision.owners.values().any(|owner| owner.is_present && !owner.needs.is_empty()))
+        .bind(revision.awaits_release())
         .execute(&mut *self.tx)
         .await?;
         for run in

@@ -39,6 +39,15 @@ pub struct Server {
     /// Serve gRPC here
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7447")]
     pub listen: SocketAddr,
+    /// Serve the web console here, with the same certificate and tokens
+    #[arg(long, value_name = "ADDR")]
+    pub console_listen: Option<SocketAddr>,
+    /// Where people reach the console, such as https://slipway.example.com; notifications link to it
+    #[arg(long, value_name = "URL", value_parser = slipway_server::parse_console_url)]
+    pub console_url: Option<url::Url>,
+    /// Serve the console without TLS, behind a proxy that adds it. It still asks for a token
+    #[arg(long, requires = "console_listen")]
+    pub console_plain_http: bool,
     /// Serve without TLS and without tokens: anyone who can connect is an admin
     #[arg(long)]
     pub insecure: bool,

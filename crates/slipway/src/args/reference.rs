@@ -10,6 +10,11 @@ A flag's variable is its name in capitals after `SLIPWAY_`: `--token-file` is `S
 Those that choose what `apply`, `diff` and `delete` remove have none.
 [Command line](cli.md) explains the commands. This page is generated from the code by
 `UPDATE_DOCS=1 make test ARGS=reference`.
+
+```console
+$ SLIPWAY_CLUSTER=prod slipway get checks sign-off
+error: there is no Check sign-off in the cluster prod
+```
 ";
 
 fn row(argument: &Arg) -> String {

@@ -145,15 +145,6 @@ async fn offer_retry(session: &Session, result: &pb::Applied) {
     }
 }
 
-/// What an author wrote, without what the server adds.
-fn authored(resource: &pb::Resource) -> Json {
-    let mut object = manifest(&pb::Resource { status: None, ..resource.clone() });
-    object["metadata"].as_object_mut().into_iter().for_each(|metadata| {
-        metadata.retain(|key, _| matches!(key.as_str(), "name" | "cluster" | "labels" | "annotations"))
-    });
-    object
-}
-
 pub async fn diff(session: &Session, input: Input) -> Result {
     let pb::SyncResponse { results: mut changed, pruned } = send(session, input, true).await?;
     changed.retain(|result| result.outcome() != Outcome::Unchanged);
@@ -166,7 +157,7 @@ pub async fn diff(session: &Session, input: Input) -> Result {
     }
     for pb::Applied { resource, previous, .. } in &changed {
         let text = |resource: &Option<pb::Resource>| {
-            resource.as_ref().map_or(Ok(String::new()), |resource| yaml(&authored(resource)))
+            resource.as_ref().map_or(Ok(String::new()), |resource| yaml(&resource.authored()))
         };
         let (before, after, name) = (
             text(previous)?,
@@ -201,7 +192,7 @@ pub async fn plan(session: &Session, input: Option<Input>, format: Format) -> Re
     let answer = super::explain::ask(
         session,
         pb::AgentType::Autoscaler,
-        pb::question::Question::Plan(pb::Plan { resources }),
+        pb::question::Question::Plan(pb::Plan { resources, consolidate: false }),
     )
     .await?;
     match format {
@@ -272,7 +263,7 @@ pub async fn history(session: &Session, Object { kind, name }: Object, format: F
         if let Some((_, earlier)) =
             index.checked_sub(1).and_then(|earlier| entries.get(earlier)).filter(|_| *how == Outcome::Updated)
         {
-            changes("", &authored(earlier), &authored(resource), &mut found);
+            changes("", &earlier.authored(), &resource.authored(), &mut found);
         }
         let meta = resource.meta();
         let what = if found.is_empty() {

@@ -2,6 +2,7 @@
 
 use slipway_api::json::to_full_json;
 use slipway_api::pb::{self, AgentType, question::Question};
+use slipway_api::timeline;
 use slipway_core::spec::Kind;
 
 use super::output::{age, note, print_value, say};
@@ -146,7 +147,7 @@ async fn explain_pod(session: &Session, pod: pb::ExplainPod) -> Result<Vec<Answe
             page_size: 500,
             ..Default::default()
         };
-        answer.timeline.extend(waterfall::steps(
+        answer.timeline.extend(timeline::of_decisions(
             &session.reply(session.client.fleet().list_decisions(request).await)?.decisions,
         ));
     }

@@ -1,56 +1,21 @@
 //! A revision's timeline, drawn in the terminal.
 
-use slipway_api::convert::time;
-use slipway_api::pb;
-use slipway_core::time::{Timestamp, elapsed, show};
+use slipway_api::{pb, timeline};
+use slipway_core::time::Timestamp;
 
 const WIDTH: usize = 40;
-/// Of steps that repeat for each node or pod, the earliest are drawn.
-const MAX_ALIKE: usize = 3;
 
-/// The steps that agents recorded with a start and an end.
-pub fn steps(decisions: &[pb::Decision]) -> Vec<pb::Interval> {
-    let mut steps: Vec<pb::Interval> = Vec::new();
-    for decision in decisions.iter().rev().filter(|decision| decision.started_at.is_some()) {
-        let action = decision.action.to_lowercase();
-        if steps.iter().filter(|step| step.name.split(' ').next() == Some(&action)).count() < MAX_ALIKE {
-            let name = format!("{action} {}", decision.subject.rsplit('/').next().unwrap_or_default());
-            steps.push(pb::Interval { name, start: decision.started_at, end: decision.first_at });
-        }
-    }
-    steps
-}
-
-/// A name, a bar and a duration for each step, in order of their start. An open one runs until `now`.
+/// A name, a bar and a duration for each step.
 pub fn rows(steps: &[pb::Interval], now: Timestamp) -> Vec<Vec<String>> {
-    let mut steps: Vec<_> =
-        steps.iter().filter_map(|step| Some((time(step.start)?, time(step.end), &step.name))).collect();
-    steps.sort_by_key(|(start, ..)| *start);
-    let Some((first, last)) =
-        steps.first().map(|(start, ..)| *start).zip(steps.iter().map(|(_, end, _)| end.unwrap_or(now)).max())
-    else {
-        return Vec::new();
-    };
-    let column = |at| {
-        (elapsed(first, at).as_secs_f64() / elapsed(first, last).as_secs_f64().max(1e-9) * WIDTH as f64)
-            .round() as usize
-    };
-    let row = |(start, end, name): (Timestamp, Option<Timestamp>, &String)| {
-        let from = column(start).min(WIDTH - 1);
-        let length = column(end.unwrap_or(now)).saturating_sub(from).clamp(1, WIDTH - from);
-        let took = elapsed(start, end.unwrap_or(now));
-        let took = if (1..60).contains(&took.as_secs()) {
-            format!("{:.1}s", took.as_secs_f64())
-        } else {
-            show(took)
-        };
-        vec![
-            name.clone(),
-            "·".repeat(from) + &"█".repeat(length) + &"·".repeat(WIDTH - from - length),
-            took + if end.is_some() { "" } else { " so far" },
-        ]
-    };
-    steps.into_iter().map(row).collect()
+    let column = |place: f64| (place * WIDTH as f64).round() as usize;
+    let mut rows = Vec::new();
+    for bar in timeline::bars(steps, now) {
+        let from = column(bar.from).min(WIDTH - 1);
+        let length = column(bar.to).saturating_sub(from).clamp(1, WIDTH - from);
+        let drawing = "·".repeat(from) + &"█".repeat(length) + &"·".repeat(WIDTH - from - length);
+        rows.push(vec![bar.name.clone(), drawing, bar.duration()]);
+    }
+    rows
 }
 
 #[cfg(test)]

@@ -1,0 +1,132 @@
+//! A revision and its checks, as the Approvals and Revision pages show them.
+
+use slipway_api::json::word;
+use slipway_api::pb;
+use slipway_core::gate::{AGENT, Difference, Revision, Run, RunRole};
+use slipway_core::text::digest;
+
+use super::links;
+use super::wording::{Ago, Badge, Tone, sentence};
+
+pub struct Review {
+    pub cluster: String,
+    pub revision: Revision,
+    pub link: String,
+    pub badge: Badge,
+    pub since: Ago,
+    /// Those that have pods of it.
+    pub owners: Vec<String>,
+    pub last_release: Option<LastRelease>,
+    pub checks: Vec<Check>,
+}
+
+pub struct LastRelease {
+    pub version: String,
+    pub link: String,
+    pub at: Ago,
+    pub differences: Vec<Difference>,
+}
+
+pub struct Check {
+    /// For the element's id. It changes with the buttons, so that an update never swaps one under a finger.
+    pub key: String,
+    pub name: String,
+    /// Its type, and what it does if that is not to hold pods.
+    pub about: String,
+    pub badge: Badge,
+    pub message: String,
+    /// Empty unless a person gave the verdict.
+    pub decided_by: String,
+    pub finished: Ago,
+    pub attempts: u32,
+    pub failures: u32,
+    /// `Approve`, `Reject` or `Retry`.
+    pub actions: Vec<String>,
+    pub refusal: String,
+}
+
+impl From<pb::Review> for Review {
+    fn from(review: pb::Review) -> Review {
+        let pb::Review { cluster, revision, last_release, mut checks } = review;
+        let revision = Revision::from(revision.unwrap_or_default());
+        let last_release = last_release.map(Revision::from).map(|last| LastRelease {
+            link: links::revision(&cluster, &last.id),
+            at: last.released_at.map(Ago::at).unwrap_or_default(),
+            differences: revision.differences_from(&last),
+            version: last.identity.version,
+        });
+        let check = |run: &Run| check(&revision, run, checks.remove(&run.check).unwrap_or_default());
+        let present = revision.owners.iter().filter(|(_, owner)| owner.is_present);
+        Review {
+            link: links::revision(&cluster, &revision.id),
+            badge: standing(&revision),
+            since: Ago::at(revision.created_at),
+            owners: present.map(|(name, _)| name.clone()).collect(),
+            checks: revision.runs.values().map(check).collect(),
+            last_release,
+            cluster,
+            revision,
+        }
+    }
+}
+
+/// Where a revision stands, in a word or two.
+pub fn standing(revision: &Revision) -> Badge {
+    let failed = |role| revision.runs.values().any(|run| run.role == role && run.state.has_failed());
+    match (revision.has_pods(), revision.released_at) {
+        (false, Some(_)) => Badge::new("Released, no pods", Tone::Plain),
+        (false, None) => Badge::new("No pods", Tone::Plain),
+        _ if revision.awaits_release() && failed(RunRole::Required) => {
+            Badge::new("Held: a check failed", Tone::Bad)
+        }
+        _ if revision.awaits_release() => Badge::new("Held", Tone::Waiting),
+        _ if failed(RunRole::Post) => Badge::new("Post-check failed", Tone::Bad),
+        (true, Some(_)) => Badge::new("Released", Tone::Good),
+        (true, None) => Badge::new("Not held", Tone::Plain),
+    }
+}
+
+pub fn run_badge(run: &Run) -> Badge {
+    let tone = if run.state.is_open() {
+        Tone::Waiting
+    } else if run.state.clears() {
+        Tone::Good
+    } else {
+        Tone::Bad
+    };
+    Badge::new(run.state.as_str(), tone)
+}
+
+fn check(revision: &Revision, run: &Run, review: pb::CheckReview) -> Check {
+    let mut about = vec![if review.r#type.is_empty() { "no such Check" } else { &review.r#type }];
+    match run.role {
+        RunRole::Required => {}
+        RunRole::Audit => about.push("holds nothing"),
+        RunRole::Post => about.push("after the release"),
+    }
+    if !run.lead.is_empty() {
+        about.push("shared by the whole app");
+    }
+    let (mut badge, mut message) = (run_badge(run), run.message.clone());
+    if review.r#type == "external" && run.state.is_open() {
+        badge.text = "Waits for a person".to_owned();
+        // Once it has started, the agent's message only names the command that approves it.
+        if run.started_at.is_some() {
+            message.clear();
+        }
+    }
+    let actions: Vec<String> = review.actions.iter().map(|action| word("Action", *action)).collect();
+    Check {
+        key: digest([&revision.id, &run.check].into_iter().chain(&actions), 16),
+        name: run.check.clone(),
+        about: about.join(" · "),
+        badge,
+        message,
+        decided_by: if run.decided_by == AGENT { String::new() } else { run.decided_by.clone() },
+        finished: run.finished_at.map(Ago::at).unwrap_or_default(),
+        attempts: run.attempts,
+        failures: run.failures,
+        actions,
+        refusal: sentence(&review.refusal),
+    }
+}
