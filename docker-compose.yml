@@ -49,13 +49,14 @@ services:
   server:
     <<: *slipway
     build: .
-    command: [server, --insecure, --listen, "0.0.0.0:7447"]
+    command: [server, --insecure, --listen, "0.0.0.0:7447", --console-listen, "0.0.0.0:7448"]
     environment:
       SLIPWAY_DATABASE_URL: postgres://slipway@postgres/slipway
       PGPASSWORD: ${POSTGRES_PASSWORD:-slipway}
       OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4318
     ports:
       - 127.0.0.1:${SERVER_PORT:-7447}:7447
+      - 127.0.0.1:${CONSOLE_PORT:-7448}:7448
     depends_on:
       postgres: {condition: service_healthy}
     healthcheck:

@@ -49,6 +49,15 @@ service:
   port: 7447
   annotations: {}
   loadBalancerSourceRanges: []
+console:
+  enabled: true
+  url: ""
+  plainHttp: false
+  ingress:
+    enabled: false
+    className: ""
+    annotations: {}
+    tlsSecret: ""
 serviceAccount:
   annotations: {}
 
@@ -67,6 +76,7 @@ podLabels: {}
 networkPolicy:
   enabled: false
   clientsFrom: []
+  consoleFrom: []
   metricsFrom: []
 serviceMonitor:
   enabled: false

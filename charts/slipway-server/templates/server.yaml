@@ -1,5 +1,7 @@
 {{- $name := include "slipway-server.name" . }}
 {{- $selector := include "slipway-server.selector" (list . "server") | fromYaml }}
+{{- /* An upgrade with --reuse-values from a release without the console has no such values. */}}
+{{- $console := .Values.console | default dict }}
 {{- $metadata := include "slipway-server.metadata" (list . "" $selector) }}
 ---
 apiVersion: v1
@@ -50,6 +52,15 @@ spec:
             - --tls-key-file=/etc/slipway/tls/tls.key
             - --admin-token-file=/etc/slipway/admin/token
             - --log-format={{ .Values.logFormat }}
+            {{- if $console.enabled }}
+            - --console-listen=[::]:7448
+            {{- with $console.url }}
+            - --console-url={{ . }}
+            {{- end }}
+            {{- if $console.plainHttp }}
+            - --console-plain-http
+            {{- end }}
+            {{- end }}
             {{- if .Values.notifierSecret }}
             - --secrets-dir=/etc/slipway/notifiers
             {{- end }}
@@ -71,6 +82,9 @@ spec:
           ports:
             - {name: grpc, containerPort: 7447}
             - {name: metrics, containerPort: 9090}
+            {{- if $console.enabled }}
+            - {name: console, containerPort: 7448}
+            {{- end }}
           # Ten minutes, for a migration or the wait for another replica's.
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
@@ -165,6 +179,12 @@ spec:
       {{- with .Values.networkPolicy.clientsFrom }}
       from: {{- toYaml . | nindent 8 }}
       {{- end }}
+    {{- if $console.enabled }}
+    - ports: [{protocol: TCP, port: 7448}]
+      {{- with .Values.networkPolicy.consoleFrom | default .Values.networkPolicy.clientsFrom }}
+      from: {{- toYaml . | nindent 8 }}
+      {{- end }}
+    {{- end }}
     - ports: [{protocol: TCP, port: 9090}]
       {{- with .Values.networkPolicy.metricsFrom }}
       from: {{- toYaml . | nindent 8 }}
