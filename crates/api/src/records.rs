@@ -192,6 +192,7 @@ fn gate_message(name: &str, gate: &EnforcedGate) -> pb::EnforcedGate {
         checks: gate.checks.clone(),
         audits_annotated_checks: gate.audits_annotated_checks,
         by_template: gate.is_by_template,
+        apps: gate.apps.clone(),
     }
 }
 
@@ -204,6 +205,7 @@ impl From<pb::EnforcedGate> for EnforcedGate {
         gate.checks = message.checks;
         gate.audits_annotated_checks = message.audits_annotated_checks;
         gate.is_by_template = message.by_template;
+        gate.apps = message.apps;
         gate
     }
 }
@@ -262,6 +264,7 @@ mod tests {
         gate.checks = vec!["sign-off".into()];
         gate.audits_annotated_checks = true;
         gate.is_by_template = true;
+        gate.apps = vec!["store".into()];
         let mut record = Enforcement::default();
         record.labelled_at = "2026-01-01T00:00:00Z".parse().ok();
         let mut lapse = Lapse::default();

@@ -69,9 +69,10 @@ impl Judge<'_> {
     fn carries_over(&self, twin: &Revision, candidate: &Candidate<'_>, record: Option<&Enforcement>) -> bool {
         let Candidate { pod, assessment, .. } = *candidate;
         let Some(record) = record else { return false };
-        let holders = record.holders(&pod.labels, self.is_permit(pod), self.now);
+        let app = assessment.lineage.app_or_workload();
+        let holders = record.holders(&pod.labels, app, self.is_permit(pod), self.now);
         let last_holder = holders.iter().find(|gate| !gate.checks.is_empty());
-        let was_by_template = record.gates_over(&pod.labels).any(|(_, gate)| gate.is_by_template)
+        let was_by_template = record.gates_over(&pod.labels, app).any(|(_, gate)| gate.is_by_template)
             || last_holder.is_some_and(|gate| gate.is_by_template);
         let is_by_template = !assessment.template.is_empty();
         let was_released = match twin.owners.get(&assessment.lineage.owner) {
@@ -95,6 +96,7 @@ impl Judge<'_> {
         let Candidate { pod, assessment, .. } = *candidate;
         let namespace = self.cluster.namespaces.get(&pod.namespace);
         let is_permit = self.is_permit(pod);
+        let app = assessment.lineage.app_or_workload();
         let mut reached_at = self.gating_since;
         if !is_permit {
             let labelled_at = record.and_then(|record| record.first_labelled(self.now));
@@ -102,7 +104,7 @@ impl Judge<'_> {
             reached_at = reached_at.max(candidate.before_label(labelled_at));
         }
         let in_force = record.filter(|record| is_permit || record.labelled_at.is_some());
-        let earlier_gates = || in_force.into_iter().flat_map(|record| record.gates_over(&pod.labels));
+        let earlier_gates = || in_force.into_iter().flat_map(|record| record.gates_over(&pod.labels, app));
 
         let mut arrivals: BTreeMap<String, Option<Timestamp>> = BTreeMap::new();
         for (check, reason) in self.demands(assessment) {
@@ -131,7 +133,7 @@ impl Judge<'_> {
             }
         }
         let holders =
-            record.map(|record| record.holders(&pod.labels, is_permit, self.now)).unwrap_or_default();
+            record.map(|record| record.holders(&pod.labels, app, is_permit, self.now)).unwrap_or_default();
         for check in self.with_predecessors(holders.iter().flat_map(|gate| &gate.checks)) {
             arrivals.insert(check, None);
         }

@@ -53,6 +53,15 @@ pub struct EnforcedGate {
     pub checks: Vec<String>,
     pub audits_annotated_checks: bool,
     pub is_by_template: bool,
+    /// Empty means all.
+    pub apps: Vec<String>,
+}
+
+impl EnforcedGate {
+    fn covers(&self, labels: &Labels, app: &str) -> bool {
+        self.selector.matches(labels)
+            && (self.apps.is_empty() || self.apps.iter().any(|listed| listed == app))
+    }
 }
 
 impl From<&GateSpec> for EnforcedGate {
@@ -62,6 +71,7 @@ impl From<&GateSpec> for EnforcedGate {
             checks: if gate.is_enforced() { gate.checks.clone() } else { Vec::new() },
             audits_annotated_checks: gate.audit_annotated_checks,
             is_by_template: gate.is_enforced() && gate.revision == RevisionBasis::Template,
+            apps: gate.apps.clone(),
         }
     }
 }
@@ -76,12 +86,18 @@ impl Enforcement {
         self.labelled_at.or_else(|| self.recent_lapses(now).rev().find_map(|lapse| lapse.labelled_at))
     }
 
-    /// The Gates that hold a pod with these labels or lately did, the latest first.
-    pub(super) fn holders(&self, labels: &Labels, is_permit: bool, now: Timestamp) -> Vec<&EnforcedGate> {
+    /// The Gates that hold a pod with these labels and app or lately did, the latest first.
+    pub(super) fn holders(
+        &self,
+        labels: &Labels,
+        app: &str,
+        is_permit: bool,
+        now: Timestamp,
+    ) -> Vec<&EnforcedGate> {
         let present = self.gates.values().map(|gate| (gate, self.labelled_at));
         let lapsed = self.recent_lapses(now).rev().map(|lapse| (&lapse.gate, lapse.labelled_at));
         let reaching = present.chain(lapsed).filter(|(_, labelled_at)| is_permit || labelled_at.is_some());
-        reaching.map(|(gate, _)| gate).filter(|gate| gate.selector.matches(labels)).collect()
+        reaching.map(|(gate, _)| gate).filter(|gate| gate.covers(labels, app)).collect()
     }
 
     /// Takes over the lapses of the record before it, and adds what has changed since that.
@@ -102,8 +118,12 @@ impl Enforcement {
         self.lapses.drain(..self.lapses.len().saturating_sub(MAX_LAPSES));
     }
 
-    pub(super) fn gates_over(&self, labels: &Labels) -> impl Iterator<Item = (&String, &EnforcedGate)> {
-        self.gates.iter().filter(move |(_, gate)| gate.selector.matches(labels))
+    pub(super) fn gates_over(
+        &self,
+        labels: &Labels,
+        app: &str,
+    ) -> impl Iterator<Item = (&String, &EnforcedGate)> {
+        self.gates.iter().filter(move |(_, gate)| gate.covers(labels, app))
     }
 }
 

@@ -156,3 +156,25 @@ fn a_switch_of_revision_carries_over_a_release_and_a_rejection() {
     stage.gate("all", GATE);
     assert!(stage.starts_again("web"));
 }
+
+#[test]
+fn a_gate_that_is_widened_to_another_app_adopts_it() {
+    for gate in ["some", "another"] {
+        let mut stage = Stage::new();
+        stage.gate("some", "apps: [store], checks: [a]");
+        stage.deploy(&App { labels: labels(&[("tier", "blog")]), ..app("blog", "blog:1") });
+        stage.gate(gate, "apps: [store, blog], checks: [a]");
+        assert_eq!(stage.troubles(), [], "{gate}");
+        assert!(stage.starts_again("blog"), "{gate}");
+    }
+}
+
+#[test]
+fn an_app_that_a_gate_drops_and_takes_back_is_not_adopted() {
+    let mut stage = Stage::new();
+    stage.gate("some", "apps: [store, blog], checks: [a]");
+    stage.gate("some", "apps: [store], checks: [a]");
+    stage.deploy(&App { labels: labels(&[("tier", "blog")]), ..app("blog", "blog:1") });
+    stage.gate("some", "apps: [store, blog], checks: [a]");
+    assert!(!stage.starts_again("blog"));
+}
