@@ -1,7 +1,9 @@
 //! The annotations with which Cluster Autoscaler, Karpenter and Escalator keep a pod or a node.
 
+use std::time::Duration;
+
+use jiff::SpanRelativeTo;
 use jiff::fmt::friendly::SpanParser;
-use jiff::{SignedDuration, SpanRelativeTo};
 
 use crate::annotations::{
     DO_NOT_CONSOLIDATE, DO_NOT_DISRUPT, DO_NOT_EVICT, NO_DELETE, SAFE_TO_EVICT, SCALE_DOWN_DISABLED,
@@ -41,13 +43,14 @@ pub(crate) fn pod_protection(pod: &Pod, now: Timestamp) -> Option<&'static str> 
     }
 }
 
-fn parse_duration(text: &str) -> Option<SignedDuration> {
-    SpanParser::new().parse_span(text).ok()?.to_duration(SpanRelativeTo::days_are_24_hours()).ok()
+fn parse_duration(text: &str) -> Option<Duration> {
+    let span = SpanParser::new().parse_span(text).ok()?;
+    span.to_duration(SpanRelativeTo::days_are_24_hours()).ok()?.try_into().ok()
 }
 
 /// The end of a `do-not-disrupt` that is a duration. It runs from the pod's start.
 pub(crate) fn protected_until(pod: &Pod) -> Option<Timestamp> {
-    let duration = parse_duration(pod.annotation(DO_NOT_DISRUPT)?)?.try_into().ok()?;
+    let duration = parse_duration(pod.annotation(DO_NOT_DISRUPT)?)?;
     Some(pod.started.map_or(Timestamp::MAX, |started| after(started, duration)))
 }
 

@@ -75,12 +75,15 @@ fn values(field: &str, most: usize, names: &[&str]) -> Result<Vec<usize>, String
         let named = names.iter().position(|name| name.eq_ignore_ascii_case(text));
         named.or_else(|| text.parse().ok()).filter(|number| *number <= most)
     };
+    // Sunday may be written as 7, but `1/2` does not run on to it.
+    let open_end = names.len().checked_sub(1).unwrap_or(most);
     let item = |item: &str| {
         let (range, step) = item.split_once('/').map_or((item, None), |(range, step)| (range, Some(step)));
         let (first, last) = match range.split_once('-') {
             _ if range == "*" || range == "?" => (0, most),
             Some((first, last)) => (number(first)?, number(last)?),
-            None => (number(range)?, if step.is_some() { most } else { number(range)? }),
+            None if step.is_some() => (number(range)?, open_end),
+            None => (number(range)?, number(range)?),
         };
         let step = step.map_or(Some(1), |step| step.parse().ok().filter(|step| *step > 0))?;
         (first <= last).then(|| (first..=last).step_by(step))

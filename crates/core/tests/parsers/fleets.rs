@@ -150,6 +150,7 @@ fn a_budgets_schedule_becomes_hours_of_the_week_or_else_always_applies() {
         Vec::from_iter(allowed.as_array().into_iter().flatten().map(text)).join(" ")
     };
     assert_eq!(hours("30 20 * * 0"), "[Mon] 00:00-04:30 [Sun] 20:30-24:00");
+    assert_eq!(hours("0 9 * * 1/2"), "[Mon,Wed,Fri] 09:00-17:00");
     assert_eq!(hours("@weekly"), "[Sun] 00:00-08:00");
     assert_eq!(hours("0 */12 * * 6,7"), "[Sat,Sun] 00:00-08:00 [Sat,Sun] 12:00-20:00");
     for other in ["0 0 1 * *", "@monthly", "0 25 * * *", "*/0 * * * *", ""] {

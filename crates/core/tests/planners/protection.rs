@@ -130,6 +130,7 @@ fn a_mark_holds_in_capitals_or_in_days_and_one_that_cannot_be_read_gets_a_note()
         ("karpenter.sh/do-not-disrupt", "1d", true, false),
         ("karpenter.sh/do-not-disrupt", "False", false, false),
         ("karpenter.sh/do-not-disrupt", "please", false, true),
+        ("karpenter.sh/do-not-disrupt", "-5m", false, true),
         ("karpenter.sh/do-not-disrupt", "99999999999999999999h", false, true),
         ("cluster-autoscaler.kubernetes.io/safe-to-evict", "False", true, false),
         ("cluster-autoscaler.kubernetes.io/safe-to-evict", "no", false, true),
