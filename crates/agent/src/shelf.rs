@@ -87,8 +87,18 @@ pub async fn homes(kube: &Kube, kind: AgentType) -> anyhow::Result<Vec<String>> 
     Ok(found.into_iter().filter_map(|map| map.metadata.namespace).collect())
 }
 
-/// What an agent last kept, if there is something to read.
+/// What an agent last kept, if there is something to read. A failure to read counts as nothing.
 pub async fn peek(kube: &Kube, agent: AgentType, namespace: &str, purpose: &str) -> Option<Vec<u8>> {
+    try_peek(kube, agent, namespace, purpose).await.ok()?
+}
+
+/// The same, for a caller that must not take a failure for nothing.
+pub async fn try_peek(
+    kube: &Kube,
+    agent: AgentType,
+    namespace: &str,
+    purpose: &str,
+) -> anyhow::Result<Option<Vec<u8>>> {
     let mut shelf = Shelf {
         api: kube.namespaced(namespace),
         name: name(agent, purpose),
@@ -96,23 +106,27 @@ pub async fn peek(kube: &Kube, agent: AgentType, namespace: &str, purpose: &str)
         head: None,
         may_have_strays: true,
     };
-    shelf.cluster = field(&shelf.read_head().await.ok()??, "cluster").to_owned();
-    shelf.load().await.ok()?
+    let Some(head) = shelf.read_head().await? else { return Ok(None) };
+    shelf.cluster = field(&head, "cluster").to_owned();
+    shelf.load().await
 }
 
-/// The objects of one kind in the config that an agent last kept.
+/// The objects of one kind in the config that an agent last kept, if it has kept one.
 pub async fn kept_resources(
     kube: &Kube,
     agent: AgentType,
     namespace: &str,
     kind: pb::Kind,
-) -> Option<Vec<pb::Resource>> {
-    let kept = pb::Update::decode(peek(kube, agent, namespace, CONFIG).await?.as_slice()).ok()?;
+) -> anyhow::Result<Option<Vec<pb::Resource>>> {
+    let bytes = try_peek(kube, agent, namespace, CONFIG).await?;
+    let Some(kept) = bytes.and_then(|bytes| pb::Update::decode(bytes.as_slice()).ok()) else {
+        return Ok(None);
+    };
     let resources = kept.changes.into_iter().filter_map(|change| match change.change? {
         pb::change::Change::Resource(resource) if resource.kind() == kind => Some(resource),
         _ => None,
     });
-    Some(resources.collect())
+    Ok(Some(resources.collect()))
 }
 
 /// The names of the objects that [`kept_resources`] returns.
@@ -122,7 +136,7 @@ pub async fn kept_names(
     namespace: &str,
     kind: pb::Kind,
 ) -> Option<BTreeSet<String>> {
-    let resources = kept_resources(kube, agent, namespace, kind).await?;
+    let resources = kept_resources(kube, agent, namespace, kind).await.ok()??;
     Some(resources.into_iter().filter_map(|resource| Some(resource.metadata?.name)).collect())
 }
 

@@ -49,10 +49,10 @@ impl Store {
 }
 
 /// The Auto Scaling groups for which, by the autoscaler's saved memory, instances are yet to be attached.
-pub async fn groups_with_launches(kube: &Kube, namespace: &str) -> Vec<String> {
-    let bytes = slipway_agent::shelf::peek(kube, pb::AgentType::Autoscaler, namespace, PURPOSE).await;
+pub async fn groups_with_launches(kube: &Kube, namespace: &str) -> anyhow::Result<Vec<String>> {
+    let bytes = slipway_agent::shelf::try_peek(kube, pb::AgentType::Autoscaler, namespace, PURPOSE).await?;
     let groups = from_lines(&bytes.unwrap_or_default()).into_iter();
-    groups.filter(|(_, group)| group.is_launching()).map(|(name, _)| name).collect()
+    Ok(groups.filter(|(_, group)| group.is_launching()).map(|(name, _)| name).collect())
 }
 
 fn to_line(name: &str, group: &GroupMemory) -> serde_json::Result<Vec<u8>> {

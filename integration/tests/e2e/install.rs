@@ -3,6 +3,7 @@
 use serde_json::json;
 use slipway_integration::chart::helm;
 use slipway_integration::objects::{name, pod, spec};
+use slipway_integration::server::run;
 use slipway_integration::{Sandbox, eventually, until};
 
 use crate::scale_up::group;
@@ -145,6 +146,27 @@ fn uninstall_refuses_while_new_nodes_would_wait_for_a_canary() {
     let attempt = || sandbox.server.cli("uninstall -n kube-system --dry-run");
     eventually("it is refused", attempt, |output| output.code != 0)
         .fails(4, "NodeGroup main has its nodes proven");
+
+    // An account that may list everything, and cannot get the autoscaler's ConfigMap.
+    let kubernetes = &sandbox.kubernetes;
+    let rules = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["list"]}]);
+    let role = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "lister"});
+    let account = json!({"kind": "ServiceAccount", "name": "lister", "namespace": "default"});
+    kubernetes
+        .create(json!({"kind": "ServiceAccount", "metadata": {"name": "lister", "namespace": "default"}}));
+    kubernetes.create(json!({"kind": "ClusterRole", "metadata": {"name": "lister"}, "rules": rules}));
+    let metadata = json!({"name": "lister"});
+    kubernetes.create(
+        json!({"kind": "ClusterRoleBinding", "metadata": metadata, "roleRef": role, "subjects": [account]}),
+    );
+    sandbox.expect_refusals("/");
+    let kubeconfig = kubernetes.account("default", "lister", &format!("https://{}", kubernetes.address()));
+    let attempt = || {
+        run(sandbox.server.command("uninstall -n kube-system --dry-run").env("KUBECONFIG", &kubeconfig), b"")
+    };
+    eventually("it is not taken to be safe", attempt, |output| {
+        output.stderr.contains("cannot read the ConfigMap")
+    });
 }
 
 #[test]

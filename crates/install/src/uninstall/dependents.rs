@@ -28,7 +28,7 @@ pub(super) async fn find(installation: &Installation) -> anyhow::Result<Vec<Stri
 
     let Installation { kube, namespace, .. } = installation;
     for group in
-        kept_resources(kube, AgentType::Autoscaler, namespace, Kind::NodeGroup).await.unwrap_or_default()
+        kept_resources(kube, AgentType::Autoscaler, namespace, Kind::NodeGroup).await?.unwrap_or_default()
     {
         if group.json()["canary"].is_string() {
             let name = &group.meta().name;

@@ -124,8 +124,11 @@ impl Installation {
                 .then(|| format!("the drain of {}", node.name_any()))
         };
         let mut work = list_all(&self.kube.global(), ListParams::default(), draining).await?;
-        let launching = slipway_autoscaler::groups_with_launches(&self.kube, &self.namespace).await;
-        work.extend(launching.iter().map(|group| format!("a launch for {group}")));
+        match slipway_autoscaler::groups_with_launches(&self.kube, &self.namespace).await {
+            Ok(groups) => work.extend(groups.iter().map(|group| format!("a launch for {group}"))),
+            // A save may have come between two reads, so this is asked again like any other work.
+            Err(error) => work.push(format!("perhaps a launch ({error:#})")),
+        }
         Ok(work)
     }
 
