@@ -126,6 +126,9 @@ fn variables_that_are_meant_for_other_commands_delete_nothing() {
     run(server.command("apply").envs(variables), b"").ok();
     run(server.command("apply -f -").envs(variables), check("c").as_bytes()).ok();
     run(server.command("delete check b").envs(variables), b"").ok();
+    put(&host, "old/gone.yaml", &[check("gone")]);
+    put(&host, "old/below/c.yaml", &[check("c")]);
+    run(server.command("delete -f specs/old --ignore-not-found").env("SLIPWAY_RECURSIVE", "true"), b"").ok();
     assert_eq!(stored(&server), ["a", "c"]);
 }
 

@@ -9,7 +9,7 @@ use crate::server;
 use crate::store::{report, revision};
 
 /// Reports a pod of the workload `web`, version 1, that this owner has made.
-fn show(agent: &Client, owner: &str, image: &str, checks: &[&str]) -> pb::Revision {
+pub fn show(agent: &Client, owner: &str, image: &str, checks: &[&str]) -> pb::Revision {
     let needs = checks.iter().map(|check| check.to_string()).collect();
     let owners = vec![pb::Owner { name: owner.into(), needs, present: true, ..Default::default() }];
     let seen = pb::Revision { owners, ..revision("1", image, checks) };
@@ -17,7 +17,7 @@ fn show(agent: &Client, owner: &str, image: &str, checks: &[&str]) -> pb::Revisi
     seen
 }
 
-fn grant(revision: &pb::Revision, adopted: bool) -> Report {
+pub fn grant(revision: &pb::Revision, adopted: bool) -> Report {
     let release = pb::OwnerRelease { checks: vec!["sign-off".into()], adopted, ..Default::default() };
     let owner = revision.owners[0].name.clone();
     Report::Grant(pb::Grant {
@@ -28,11 +28,11 @@ fn grant(revision: &pb::Revision, adopted: bool) -> Report {
     })
 }
 
-fn state(server: &Server, revision: &pb::Revision) -> String {
+pub fn state(server: &Server, revision: &pb::Revision) -> String {
     server.items(&format!("get runs --revision {}", revision.id))[0]["state"].as_str().unwrap().to_owned()
 }
 
-fn with_sign_off(server: &Server) -> Client {
+pub fn with_sign_off(server: &Server) -> Client {
     server.apply(&[spec("Check", "sign-off", "external: {}")]);
     server.client()
 }
@@ -136,7 +136,13 @@ fn mending_a_check_offers_one_retry_that_leaves_rejections_alone() {
     assert_eq!((mended.stdout.as_str(), mended.stderr.as_str()), ("check/sign-off updated\n", offer));
     server.cli("retry sign-off --all --workload web").fails(2, "only by --namespace");
     assert_eq!(server.cli("retry sign-off --all -n other").ok(), "sign-off is retried for 0 revisions\n");
-    assert_eq!(server.cli("retry sign-off --all").ok(), "sign-off is retried for 2 revisions\n");
+    assert_eq!(
+        server.cli("retry sign-off --all --reason mended").ok(),
+        "sign-off is retried for 2 revisions\n"
+    );
+    assert!(
+        server.items("get decisions --action Retry")[0]["reason"].as_str().unwrap().ends_with(": mended")
+    );
     assert_eq!(revisions.map(|revision| state(&server, &revision)), ["Pending", "Pending", "Failed"]);
 }
 

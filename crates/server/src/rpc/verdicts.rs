@@ -120,9 +120,9 @@ pub async fn retry_all(
 ) -> Result<pb::RetryAllResponse> {
     let cluster = caller.cluster(&request.cluster)?;
     names::object(&request.check).map_err(|message| Error::field("check", message))?;
-    let check = &request.check;
-    let ruling =
-        Ruling { caller: &caller, cluster: &cluster, check, action: Action::Retry, reason: String::new() };
+    short(&request.reason, MAX_REASON_CHARS).map_err(|message| Error::field("reason", message))?;
+    let (check, reason) = (&request.check, printable(&request.reason));
+    let ruling = Ruling { caller: &caller, cluster: &cluster, check, action: Action::Retry, reason };
     let mut writer = app.store.write(&cluster).await?;
     ruling.authorize(&mut writer, None).await?;
     let failed = writer.failed_under(&cluster, check, &request.namespace).await?;

@@ -193,7 +193,7 @@ pub struct Delete {
     #[arg(short, long = "filename", value_name = "FILE", conflicts_with = "kind", hide_env = true)]
     pub files: Vec<PathBuf>,
     /// Read subfolders too
-    #[arg(short = 'R', long)]
+    #[arg(short = 'R', long, hide_env = true)]
     pub recursive: bool,
     /// Pass over what does not exist
     #[arg(long)]

@@ -122,13 +122,14 @@ pub async fn decide(
     say(format!("{check} is {} for {target}", word("RunState", reply.run.unwrap_or_default().state)))
 }
 
-pub async fn retry_all(session: &Session, Decide { check, revision, .. }: Decide) -> Result {
+pub async fn retry_all(session: &Session, Decide { check, revision, reason }: Decide) -> Result {
     let namespace = revision.namespace.unwrap_or_default();
     let request = pb::RetryAllRequest {
         cluster: session.cluster.clone(),
         check: check.clone(),
         namespace,
         dry_run: false,
+        reason: reason.unwrap_or_default(),
     };
     // Runs that fail again at once must not keep this going, so it stops at what had failed at its start.
     let failed = failed_runs(session, &session.cluster, &check, &request.namespace).await?;
@@ -149,6 +150,7 @@ pub async fn failed_runs(session: &Session, cluster: &str, check: &str, namespac
         check: check.to_owned(),
         namespace: namespace.to_owned(),
         dry_run: true,
+        ..Default::default()
     };
     Ok(session.reply(session.client.runs().retry_all(request).await)?.retried as usize)
 }
