@@ -5,8 +5,11 @@ use std::sync::Arc;
 
 use super::{Plans, explain_pod};
 use crate::cluster::{Cluster, Pod};
+use crate::text::shorten;
 
 const MAX_ENTRIES: usize = 100;
+/// A hold may end in the tail of a log.
+const MAX_HOLD_CHARS: usize = 160;
 
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -50,7 +53,10 @@ pub fn waiting_pods(plans: &Plans, cluster: &Cluster) -> Vec<WaitingPods> {
     for (plight, (first, count)) in entries {
         let answer = explain_pod(first, plans);
         let (state, reason) = match plight.hold {
-            Some(hold) => ("Held", format!("The pod is held: {hold}. {}", answer.summary)),
+            Some(hold) => {
+                let hold = shorten(hold.trim_end_matches('.'), MAX_HOLD_CHARS);
+                ("Held", format!("The pod is held: {hold}. {}", answer.summary))
+            }
             None => (answer.state, answer.summary),
         };
         waiting.push(WaitingPods { first: first.clone(), count, state, reason });

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod balancing;
+mod bills;
 mod budgets;
 mod checkpoints;
 mod consolidation;
@@ -32,4 +33,5 @@ mod stuck;
 mod surge;
 mod trials;
 mod verdicts;
+mod waiting;
 mod world;

@@ -101,3 +101,23 @@ fn consolidation_waits_while_many_pods_are_about_to_land() {
         assert_eq!(decisions(&rig.step(), Action::Move).len(), moves);
     }
 }
+
+#[test]
+fn a_plans_saving_leaves_out_what_it_buys_for_waiting_pods() {
+    let (mut rig, _) = aged("disruption: {consolidate: true}");
+    rig.world.group("small", 2, 8, "pricePerHour: 0.25");
+    rig.world.group("large", 16, 64, "pricePerHour: 9");
+    rig.world.pods("large", 1, needs(16_000, 64), None);
+    rig.poll_all(Vec::new());
+    assert_eq!(plan(&mut rig).saving.map(|saving| saving.per_hour), Some(0.75));
+}
+
+#[test]
+fn a_move_says_how_far_it_has_come() {
+    let (mut rig, _) = aged("disruption: {maxNodeAge: 1m}");
+    rig.step();
+    let mut under_way = rig.step().plans.fleet.groups[0].memory.moves[0].clone();
+    assert_eq!(under_way.stage(), "waiting for its room to be Ready");
+    under_way.began = Some(rig.world.now);
+    assert_eq!(under_way.stage(), "draining, with 1 node left");
+}

@@ -16,6 +16,8 @@ const SIZE: f64 = 1000.0;
 const NAMED_GROUPS: usize = 7;
 /// Each axis is cut into this many parts.
 const PARTS: u32 = 4;
+/// Gives each label of the time axis a minute of its own.
+const SHORTEST_SPAN: Duration = Duration::from_secs(5 * 60);
 
 pub struct Chart {
     /// The dearest first, which is at the bottom.
@@ -24,7 +26,7 @@ pub struct Chart {
     /// From the top.
     pub amounts: Vec<Usd>,
     pub times: Vec<String>,
-    /// Over the times that have a sample.
+    /// Over the time in which an autoscaler reported.
     pub spent: Usd,
     pub packed: Usd,
 }
@@ -39,7 +41,6 @@ pub struct Layer {
 struct Column {
     left: f64,
     right: f64,
-    hours: f64,
     /// It follows the one before without a gap.
     is_joined: bool,
 }
@@ -56,10 +57,11 @@ impl Chart {
         let y = |amount: f64| SIZE - SIZE * amount / (step * f64::from(PARTS));
 
         let starts: Vec<Timestamp> = samples.iter().map(|sample| time(sample.start).unwrap_or(now)).collect();
-        let span = elapsed(starts[0], now).max(Duration::from_secs(60));
+        let span = elapsed(starts[0], now).max(SHORTEST_SPAN);
         let columns = columns(&starts, Duration::from_secs(history.seconds.into()), span);
         let over_time = |amounts: &[f64]| {
-            Usd::new(amounts.iter().zip(&columns).map(|(amount, column)| amount * column.hours).sum(), false)
+            let hours = samples.iter().map(|sample| f64::from(sample.observed_seconds) / 3600.0);
+            Usd::new(amounts.iter().zip(hours).map(|(amount, hours)| amount * hours).sum(), false)
         };
 
         // Each layer is filled down to the axis, and the lower ones are drawn over the higher.
@@ -99,8 +101,7 @@ fn columns(starts: &[Timestamp], length: Duration, span: Duration) -> Vec<Column
     for start in starts {
         let begins = elapsed(starts[0], *start).min(span);
         let ends = (begins + length).min(span);
-        let hours = (ends - begins).as_secs_f64() / 3600.0;
-        columns.push(Column { left: x(begins), right: x(ends), hours, is_joined: last_end == Some(begins) });
+        columns.push(Column { left: x(begins), right: x(ends), is_joined: last_end == Some(begins) });
         last_end = Some(ends);
     }
     columns
@@ -168,6 +169,7 @@ mod tests {
             start: timestamp(hour(*start)),
             per_hour: groups.iter().map(|(name, amount)| (name.to_string(), *amount)).collect(),
             packed_per_hour: 1.0,
+            observed_seconds: 3600,
         };
         Chart::new(
             &pb::ListCostSamplesResponse { samples: samples.iter().map(sample).collect(), seconds: 3600 },

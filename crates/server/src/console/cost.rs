@@ -1,12 +1,13 @@
 //! The Cost page: what a cluster's groups cost, have cost, and could cost.
 
-use std::cmp::Reverse;
+use std::time::Duration;
 
 use askama::Template;
 use axum::extract::Query;
 use serde::Deserialize;
+use slipway_api::convert::time;
 use slipway_api::pb::{self, fleet_service_server::FleetService};
-use slipway_core::time::Timestamp;
+use slipway_core::time::{Timestamp, elapsed};
 use tonic::Status;
 
 use super::answers::{self, Topic};
@@ -18,6 +19,7 @@ use super::session::Visitor;
 use super::wording::{Usd, percent};
 
 const RANGES: [(u32, &str); 3] = [(1, "24 hours"), (7, "7 days"), (30, "30 days")];
+const DAY: Duration = Duration::from_secs(24 * 3600);
 const SHOWN_STEPS: usize = 20;
 
 #[derive(Default, Deserialize)]
@@ -106,8 +108,12 @@ pub async fn page(visitor: Visitor, Query(filter): Query<Filter>) -> Result {
             text.parse().map_err(|_| Status::invalid_argument("days: give a whole number from 1 to 30"))?
         }
     };
-    let request = visitor.request(pb::ListCostSamplesRequest { cluster: cluster.clone(), days });
-    let history = visitor.services().list_cost_samples(request).await?.into_inner();
+    let mut history = samples(&visitor, cluster, days).await?;
+    // A young installation gets the finer samples, or its chart would be one block.
+    let began = history.samples.first().and_then(|sample| time(sample.start));
+    if days > 1 && began.is_some_and(|began| elapsed(began, Timestamp::now()) < DAY) {
+        history = samples(&visitor, cluster, 1).await?;
+    }
     let bill = health(&visitor, cluster).await?.bill;
     let range = |(range, text): (u32, &str)| Link {
         text: text.to_owned(),
@@ -116,7 +122,7 @@ pub async fn page(visitor: Visitor, Query(filter): Query<Filter>) -> Result {
     };
     let is_modelled = bill.as_ref().is_some_and(|bill| bill.modelled);
     let mut groups = bill.as_ref().map(|bill| bill.groups.clone()).unwrap_or_default();
-    groups.sort_by_key(|group| Reverse((group.per_hour * 1e4) as u64));
+    groups.sort_by(|a, b| b.per_hour.total_cmp(&a.per_hour));
     let page = CostPage {
         ranges: RANGES.map(range).into(),
         chart: Chart::new(&history, Timestamp::now()),
@@ -130,6 +136,11 @@ pub async fn page(visitor: Visitor, Query(filter): Query<Filter>) -> Result {
         frame,
     };
     Ok(render(&page))
+}
+
+async fn samples(visitor: &Visitor, cluster: &str, days: u32) -> Result<pb::ListCostSamplesResponse> {
+    let request = visitor.request(pb::ListCostSamplesRequest { cluster: cluster.to_owned(), days });
+    Ok(visitor.services().list_cost_samples(request).await?.into_inner())
 }
 
 fn row(name: &str, groups: &[pb::GroupBill], is_modelled: bool) -> Row {

@@ -45,7 +45,7 @@ pub struct Decision {
     /// For the element's id.
     pub key: String,
     pub record: pb::Decision,
-    pub link: String,
+    pub link: Option<String>,
     pub at: Ago,
 }
 

@@ -41,19 +41,22 @@ pub fn trace(cluster: &str, id: &str) -> String {
     to("/decisions", &[("cluster", cluster), ("trace", id)])
 }
 
-/// The page that says most about the subject of a decision or an alert.
-pub fn of_subject(cluster: &str, subject: &str) -> String {
-    match subject.split_once('/') {
-        Some(("revision", id)) => revision(cluster, id),
-        Some(("node", name)) => node(cluster, name),
-        Some(("nodegroup", name)) => group(cluster, name),
-        Some(("pod", _)) => in_cluster("/capacity", cluster),
-        Some(("workload", name)) => {
-            let (namespace, workload) = name.split_once('/').unwrap_or_default();
+/// The page that says most about the subject of a decision or an alert, if there is one.
+pub fn of_subject(cluster: &str, subject: &str) -> Option<String> {
+    Some(match subject.split_once('/')? {
+        ("revision", id) => revision(cluster, id),
+        ("node", name) => node(cluster, name),
+        ("nodegroup", name) => group(cluster, name),
+        ("pod", _) => in_cluster("/capacity", cluster),
+        ("workload", name) => {
+            let (namespace, workload) = name.split_once('/')?;
             to("/revisions", &[("cluster", cluster), ("namespace", namespace), ("workload", workload)])
         }
-        _ => to("/decisions", &[("cluster", cluster), ("subject", subject)]),
-    }
+        (kind @ ("gate" | "check" | "canary" | "notifier"), name) => {
+            to("/changes", &[("cluster", cluster), ("kind", kind), ("name", name)])
+        }
+        _ => return None,
+    })
 }
 
 pub fn of_event(event: &Event) -> String {

@@ -60,7 +60,7 @@ impl fmt::Display for Usd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mark = if self.is_modelled && self.amount > 0.0 { "~" } else { "" };
         let decimals = match self.amount {
-            0.0 | 1000.0.. => 0,
+            0.0 | 500.0.. => 0,
             1.0.. => 2,
             _ => 3,
         };

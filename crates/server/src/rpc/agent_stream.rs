@@ -21,11 +21,9 @@ use crate::App;
 use crate::access::Caller;
 use crate::error::{Error, Result};
 use crate::feed::{self, Interest, Item};
-use crate::store::{Presence, timely};
+use crate::store::{BILL_EVERY, Presence, timely};
 
 const HEARTBEAT: Duration = Duration::from_secs(10);
-/// A bill is noted this often, so that each has the same weight in a sample.
-const BILL_EVERY: Duration = Duration::from_secs(30);
 const MAX_STATE_BYTES: usize = 1 << 20;
 
 /// The origin with its cluster resolved, if the caller may speak for it.

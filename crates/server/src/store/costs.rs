@@ -1,5 +1,7 @@
 //! What each cluster has cost: by the hour for 30 days, and by five minutes for one.
 
+use std::time::Duration;
+
 use jiff_sqlx::ToSqlx;
 use prost::Message;
 use slipway_api::pb;
@@ -9,6 +11,8 @@ use slipway_core::time::Timestamp;
 use super::{SqlTime, Store, wire_time};
 use crate::error::Result;
 
+/// A bill is noted this often, so that each has the same weight in a sample.
+pub const BILL_EVERY: Duration = Duration::from_secs(30);
 pub const MAX_DAYS: u32 = 30;
 /// In one sample. The cheapest are summed up under an empty name.
 const MAX_GROUPS: usize = 50;
@@ -81,6 +85,8 @@ impl Store {
         for (start, bills, sums) in rows {
             let mut sample = pb::CostSample::decode(sums.as_slice())?;
             sample.start = wire_time(start);
+            sample.observed_seconds =
+                bills.saturating_mul(BILL_EVERY.as_secs() as i32).min(seconds).unsigned_abs();
             for sum in sample.per_hour.values_mut().chain([&mut sample.packed_per_hour]) {
                 *sum /= f64::from(bills);
             }

@@ -25,7 +25,7 @@ mod writer;
 
 pub use agents::Presence;
 pub use connections::timely;
-pub use costs::MAX_DAYS as MAX_COST_DAYS;
+pub use costs::{BILL_EVERY, MAX_DAYS as MAX_COST_DAYS};
 pub use early_verdicts::EarlyVerdict;
 pub use log::{Commit, Continuation, Head, Position, Snapshot, Wanted};
 pub use promotions::Promotion;
