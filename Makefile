@@ -12,6 +12,8 @@ endif
 export CARGO_TARGET_DIR := $(or $(CARGO_TARGET_DIR),$(CACHE)/target)
 export SLIPWAY_TOOLS := $(CACHE)/tools
 BIN := "$$SLIPWAY_TOOLS/bin"
+# The package's own launcher needs an activated conda environment.
+TSC := $(BIN)/node "$$SLIPWAY_TOOLS/conda/lib/node_modules/typescript/bin/tsc"
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"$$/\1/p' Cargo.toml)
 PYTHON_FOLDERS := tools integration/containers
@@ -21,7 +23,7 @@ DIST ?= $(CARGO_TARGET_DIR)/dist
 .NOTPARALLEL:
 unexport MAKEFLAGS MFLAGS
 
-.PHONY: help cache tools build test test-containers demo sim bench chaos lint audit check image push-images dist
+.PHONY: help cache tools browser build test test-containers demo sim bench chaos lint audit check image push-images dist
 
 help:
 	@echo 'make demo             start the sandbox and play the demo'
@@ -53,7 +55,10 @@ tools: cache
 build: cache
 	cargo build --locked --workspace --all-targets
 
-test: tools build
+browser:
+	@tools/browser.sh
+
+test: tools browser build
 	cargo test --locked --workspace $(ARGS)
 
 test-containers: tools
@@ -79,6 +84,8 @@ lint: tools
 	$(BIN)/ruff check --no-cache $(PYTHON_FOLDERS)
 	$(BIN)/ruff format --no-cache --check $(PYTHON_FOLDERS)
 	$(BIN)/mypy --strict --config-file tools/pyproject.toml --cache-dir /dev/null $(PYTHON_FOLDERS)
+	$(BIN)/biome ci --error-on-warnings --config-path tools/biome.json crates/server/assets
+	$(TSC) --noEmit --allowJs --checkJs --strict --target es2022 --module es2022 crates/server/assets/console.js
 	$(BIN)/shellcheck .ci/run tools/*.sh integration/containers/stand-ins/*.sh
 	$(BIN)/actionlint -shellcheck $(BIN)/shellcheck -pyflakes '' .github/workflows/*.yml
 	$(BIN)/cargo-deny --locked check licenses bans sources

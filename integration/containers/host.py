@@ -113,3 +113,9 @@ def equal(what: str, actual: object, expected: object) -> None:
 def contains(what: str, text: str, part: str) -> None:
     if part not in text:
         raise Failure(f"{what}: expected {part!r} in\n{text}")
+
+
+def first_block(page: str, language: str) -> str:
+    """Return the first block of code in that language on a page of the manual."""
+    text = (ROOT / f"docs/{page}.md").read_text()
+    return text.split(f"```{language}\n")[1].split("```")[0].strip()

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from engine import LABEL, inspect, logs
 from fixtures import Fixtures
-from host import ROOT, attempt, contains, environment, equal, run, until
+from host import ROOT, attempt, contains, environment, equal, first_block, run, until
 from moto import Moto
 from product import AGENTS, Cli, gate_a_workload_without_webhook
 
@@ -76,10 +76,11 @@ def test_a_spec_outlasts_a_restart_and_new_containers(fixtures: Fixtures) -> Non
             for bindings in (inspect(container)["HostConfig"]["PortBindings"] or {}).values()
             for binding in bindings
         }
-        ports = {("server", "7447"), ("jaeger", "16686"), ("jaeger", "4318")}
+        ports = {("server", "7447"), ("server", "7448"), ("jaeger", "16686"), ("jaeger", "4318")}
         equal("published ports", published, {(name, "127.0.0.1", port) for name, port in ports})
 
-        cli("apply", "-f", "-", stdin=(ROOT / "examples/quickstart.yaml").read_text())
+        applied = cli("apply", "-f", "-", stdin=(ROOT / "examples/quickstart.yaml").read_text())
+        equal("what apply prints", applied.strip(), first_block("containers", "text"))
         gate = cli.get("gates", "shop")
         equal("the Gate's checks", gate["spec"]["checks"], ["database-ready", "sign-off"])
         until("a trace from the server", lambda: "slipway-server" in logs(first["jaeger"]))

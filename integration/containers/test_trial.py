@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 
 from fixtures import Fixtures
-from host import ROOT, TOOLS, Failure, contains, equal, run, until
+from host import ROOT, TOOLS, Failure, contains, equal, first_block, run, until
 from moto import Moto
 from node import NAME, Node, condition
 from product import await_hold, deployment, only_pod, spec
@@ -32,8 +32,7 @@ spec:
 
 
 def documented_commands() -> list[str]:
-    block = (ROOT / "docs/install.md").read_text().split("```sh\n")[1].split("```")[0]
-    return block.replace("\\\n", "").splitlines()
+    return first_block("install", "sh").replace("\\\n", "").splitlines()
 
 
 def shell(fixtures: Fixtures, command: str) -> str:
@@ -87,7 +86,7 @@ def followed_the_manual(fixtures: Fixtures) -> Node:
     shell(fixtures, deploy)
     await_hold(node, "shop", "web")
     until("the approval to be listed", lambda: "sign-off" in shell(fixtures, list_approvals))
-    shell(fixtures, approve)
+    equal("the approval", shell(fixtures, approve).strip(), first_block("install", "text"))
     await_ready(node, "web")
     return node
 

@@ -21,6 +21,9 @@ use crate::kubernetes::Api;
 use crate::machines::{RunningProbe, World};
 use crate::objects::{self, now};
 
+/// What a pod whose image is `exits-1` leaves as the end of its log.
+const LOG_ANNOTATION: &str = "sandbox.slipway.dev/log";
+
 const SLOW_STOP: Duration = Duration::from_secs(3);
 
 pub fn qualified(pod: &Json) -> String {
@@ -124,7 +127,8 @@ impl Kubelets {
             free.subtract(&other.taken);
         }
         let container = |state: Json| json!([{"name": pod["spec"]["containers"][0]["name"], "image": image, "imageID": "", "ready": false, "restartCount": 0, "state": state}]);
-        let ended = |phase: &str, code: u8| json!({"phase": phase, "containerStatuses": container(json!({"terminated": {"exitCode": code, "reason": "Error", "message": "the end of the log"}}))});
+        let log = pod["metadata"]["annotations"][LOG_ANNOTATION].as_str().unwrap_or("the end of the log");
+        let ended = |phase: &str, code: u8| json!({"phase": phase, "containerStatuses": container(json!({"terminated": {"exitCode": code, "reason": "Error", "message": log}}))});
         let status = match (
             requests.iter().find(|(name, amount)| *amount > free.get(name)),
             image.split(':').next(),

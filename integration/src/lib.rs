@@ -7,6 +7,7 @@
 pub mod aws;
 pub mod chaos;
 pub mod chart;
+pub mod console;
 pub mod fault_proxy;
 pub mod fleet_model;
 pub mod history;
@@ -22,6 +23,7 @@ pub mod replay;
 pub mod rollouts;
 mod sandbox;
 pub mod server;
+pub mod showcase;
 pub mod sightings;
 pub mod silencer;
 pub mod story;

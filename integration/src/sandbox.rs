@@ -1,3 +1,5 @@
+//! A whole installation on loopback, and the steps that tests take with it.
+
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -21,6 +23,8 @@ pub struct Sandbox {
     pub server: Server,
     pub kubernetes: Kubernetes,
     pub postgres: Postgres,
+    /// The console's URL. It asks for a token, and has no TLS, whose certificate a browser would not trust.
+    pub console: String,
     aws: Option<Aws>,
     /// Where the permit scheduler looks for its extender, and the API server for the webhook.
     pub(crate) extender: String,
@@ -86,7 +90,9 @@ impl Sandbox {
         let host = Host::new();
         let (kubernetes, aws) = (Kubernetes::launch(&host, is_whole), has_aws.then(|| Aws::launch(&host)));
         let postgres = Postgres::start(&host);
-        let server = Server::new(&host, &postgres, true, &[]);
+        let console = format!("127.0.0.1:{}", free_port());
+        let server =
+            Server::new(&host, &postgres, true, &["--console-listen", &console, "--console-plain-http"]);
         server.start();
         kubernetes.await_ready();
         chart::install_without_pods(&host, &kubernetes);
@@ -107,6 +113,7 @@ impl Sandbox {
             server,
             kubernetes,
             postgres,
+            console: format!("http://{console}"),
             aws,
             extender,
             webhook,
@@ -212,6 +219,12 @@ impl Sandbox {
     #[track_caller]
     pub fn apply(&self, objects: &[String]) {
         self.server.apply(objects);
+        self.await_agents();
+    }
+
+    /// Waits until every connected agent runs the latest config.
+    #[track_caller]
+    pub fn await_agents(&self) {
         let revision = self.server.items("get clusters default")[0]["storeRevision"].as_u64();
         let is_current = |agent: &Json| {
             agent["connected"] == false || agent["state"]["storeRevision"].as_u64() >= revision

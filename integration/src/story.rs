@@ -26,7 +26,11 @@ pub fn play(sandbox: &Sandbox, tell: impl Fn(&str)) -> Vec<AgentProcess> {
     tell("The scheduler, autoscaler and canary agents follow the server's config stream.");
 
     sandbox.apply(&[
-        spec("NodeGroup", "general", "autoScalingGroup: general, maxSize: 5, scaleDown: {unneededTime: 3s}"),
+        spec(
+            "NodeGroup",
+            "general",
+            "autoScalingGroup: general, maxSize: 5, pricePerHour: 0.192, scaleDown: {unneededTime: 3s}",
+        ),
         spec("Autoscaler", "default", "scaleDown: {delayAfterAdd: 0s}, drain: {settleTime: 1s}"),
         spec("Check", "sign-off", "external: {}"),
         spec("Gate", "shop", "namespaces: [shop], checks: [sign-off]"),

@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::time::Instant;
 
 use slipway_integration::host::{binary, tool};
-use slipway_integration::{Sandbox, rollouts, story};
+use slipway_integration::{Sandbox, rollouts, showcase, story};
 
 fn main() {
     let started = Instant::now();
@@ -17,7 +17,10 @@ fn main() {
     for (title, waterfall) in ["Without", "With"].iter().zip(rollouts::compare(&sandbox, tell)) {
         println!("\n{title} pre-warming, `slipway explain pod` shows:\n\n{waterfall}");
     }
+    let token = showcase::leave(&sandbox, tell);
+    println!("\nThe console is at {}. Sign in with the token\n\n  {token}\n", sandbox.console);
     if !std::io::stdin().is_terminal() || !std::io::stdout().is_terminal() {
+        println!("This is no terminal, so the sandbox ends now. In a terminal it stays up.");
         return;
     }
 

@@ -112,6 +112,35 @@ fn no_values_make_two_actors_and_each_agent_can_be_left_out() {
 }
 
 #[test]
+fn the_console_has_a_service_of_its_own_and_an_ingress_on_request() {
+    let host = Host::new();
+    let arguments =
+        |objects: &[Json]| find(objects, "Deployment", SERVER)["spec"]["template"]["spec"].to_string();
+    let usual = render(&host, SERVER, &server("service.type=LoadBalancer"));
+    assert!(arguments(&usual).contains("--console-listen=") && !arguments(&usual).contains("plain-http"));
+    let service = &find(&usual, "Service", "slipway-server-console")["spec"];
+    assert!(service["type"].is_null() && service["ports"][0]["appProtocol"] == "https");
+    for off in ["console.enabled=false", "console=null"] {
+        assert!(!Json::from(render(&host, SERVER, &server(off))).to_string().contains("console"), "{off}");
+    }
+
+    let values = [
+        "console.url=https://a.example:8443,console.plainHttp=true,console.ingress.enabled=true",
+        "console.ingress.className=alb,console.ingress.tlsSecret=pair,console.ingress.annotations.a=b",
+        "networkPolicy.enabled=true,networkPolicy.consoleFrom[0].ipBlock.cidr=10.0.0.0/8",
+    ];
+    let exposed = render(&host, SERVER, &server(&values.join(",")));
+    assert!(arguments(&exposed).contains(r#""--console-url=https://a.example:8443","--console-plain-http""#));
+    let ingress = find(&exposed, "Ingress", "slipway-server-console");
+    let [class, tls, rule] = ["ingressClassName", "tls", "rules"].map(|key| &ingress["spec"][key]);
+    let found = [class, &tls[0]["secretName"], &rule[0]["host"], &ingress["metadata"]["annotations"]["a"]];
+    assert_eq!(found, ["alb", "pair", "a.example", "b"]);
+    let admitted = &find(&exposed, "NetworkPolicy", SERVER)["spec"]["ingress"][1];
+    assert!(admitted["ports"][0]["port"] == 7448 && admitted["from"][0]["ipBlock"]["cidr"] == "10.0.0.0/8");
+    helm(&host, "template", SERVER, &server("console.ingress.enabled=true")).fails(1, "console.url");
+}
+
+#[test]
 fn each_charts_readme_names_every_value() {
     fn undocumented(readme: &str, path: &str, value: &Json) -> Vec<String> {
         match value.as_object().filter(|fields| !fields.is_empty()) {

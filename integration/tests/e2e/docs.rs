@@ -125,11 +125,29 @@ fn rows(page: &mut String, prefix: &str, shape: &Shape) {
     }
 }
 
+const EXAMPLE: &str = "
+`slipway validate` checks a file against this page, with no server:
+
+```yaml
+# general.yaml
+apiVersion: slipway.dev/v1
+kind: NodeGroup
+metadata: {name: general}
+spec: {autoScalingGroup: general, minSize: 5, maxSize: 2}
+```
+
+```console
+$ slipway validate -f general.yaml
+error: general.yaml:4: spec.minSize: 5 is above maxSize (2)
+```
+";
+
 #[test]
 fn the_reference_page_lists_every_field() {
     let mut page = "# Specs\n\nEvery object has `apiVersion: slipway.dev/v1`, a `kind`, `metadata` and a `spec`. A duration is written like `90s` or `1h30m`, \
         and a quantity like `500m` or `16Gi`. This page is generated from the code by `UPDATE_DOCS=1 make test ARGS=reference`.\n"
         .to_owned();
+    page += EXAMPLE;
     for (title, shape) in [("metadata", Metadata::shape())]
         .into_iter()
         .chain(Kind::ALL.iter().map(|kind| (kind.as_str(), kind.shape())))

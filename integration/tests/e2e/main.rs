@@ -4,11 +4,15 @@
 mod access;
 mod agents;
 mod apps;
+mod browser;
 mod canary;
 mod chaos;
 mod charts;
 mod checks;
 mod cli;
+mod console;
+mod console_access;
+mod console_in_browser;
 mod docs;
 mod drain;
 mod fit;
@@ -20,6 +24,7 @@ mod install;
 mod interruptions;
 mod learning;
 mod machines;
+mod manual;
 mod moves;
 mod notifications;
 mod one_chart;
@@ -71,6 +76,8 @@ fn a_held_pod_gets_a_node_passes_its_check_runs_and_the_node_is_drained_away() {
     let order = "SELECT workload, decisions.started_at < runs.finished_at FROM revisions JOIN runs ON revision_id = revisions.id
         JOIN decisions ON details->>'pods' LIKE 'rollouts/' || workload || '-%' ORDER BY workload";
     assert_eq!(sandbox.postgres.query(order), "cold|f\nwarm|t");
+
+    slipway_integration::showcase::leave(&sandbox, |step| println!("{step}"));
 
     let (dir, process) = (sandbox.host.dir.clone(), sandbox.server.process.lock().as_ref().unwrap().id());
     drop((agents, sandbox));

@@ -19,21 +19,21 @@ use slipway_integration::{eventually, until};
 use crate::server;
 
 #[derive(Clone, Debug)]
-struct Post {
+pub struct Post {
     at: Instant,
     content_type: String,
-    body: Json,
+    pub body: Json,
 }
 
-struct Receiver {
-    url: String,
+pub struct Receiver {
+    pub url: String,
     posts: Arc<Mutex<Vec<Post>>>,
     _task: Task,
 }
 
 impl Receiver {
     /// Answers with these codes, and from then on with 200.
-    fn start(codes: &[u16]) -> Receiver {
+    pub fn start(codes: &[u16]) -> Receiver {
         let posts = Arc::new(Mutex::new(Vec::new()));
         let (log, codes) = (posts.clone(), Arc::new(Mutex::new(VecDeque::from(codes.to_vec()))));
         let (_task, url) =
@@ -52,12 +52,12 @@ impl Receiver {
         Receiver { url, posts, _task }
     }
 
-    fn notifier(&self, name: &str, fields: &str) -> String {
+    pub fn notifier(&self, name: &str, fields: &str) -> String {
         spec("Notifier", name, &format!("url: '{}', {fields}", self.url))
     }
 
     #[track_caller]
-    fn await_posts(&self, count: usize) -> Vec<Post> {
+    pub fn await_posts(&self, count: usize) -> Vec<Post> {
         eventually(
             &format!("{count} posts have come"),
             || self.posts.lock().clone(),
@@ -67,7 +67,7 @@ impl Receiver {
 }
 
 /// Versions of `shop/web` begin to wait for the external check `sign-off`.
-fn ask(server: &Server, cluster: &str, versions: std::ops::Range<u32>) {
+pub fn ask(server: &Server, cluster: &str, versions: std::ops::Range<u32>) {
     server
         .cli_with(&format!("apply -f - --cluster {cluster}"), spec("Check", "sign-off", "external: {}"))
         .ok();
@@ -88,10 +88,14 @@ fn ask(server: &Server, cluster: &str, versions: std::ops::Range<u32>) {
     }
     let origin = crate::store::origin(pb::AgentType::Scheduler)
         .map(|own| pb::Origin { cluster: cluster.into(), ..own });
+    let token = server.options.token_file.as_ref().map(|_| {
+        server.token(&format!("agents-{}", free_port()), &format!("--role agent --cluster {cluster}"))
+    });
+    let agent = server.client_with(token.as_deref());
     for part in reports.chunks(100) {
         let reports = part.iter().map(|report| pb::Report { report: Some(report.clone()) }).collect();
         let request = pb::ReportRequest { origin: origin.clone(), reports };
-        assert_eq!(block_on(server.client().agents().report(request)).unwrap().into_inner().refusals, []);
+        assert_eq!(block_on(agent.agents().report(request)).unwrap().into_inner().refusals, []);
     }
 }
 

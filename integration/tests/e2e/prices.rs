@@ -10,7 +10,7 @@ use slipway_integration::{Sandbox, eventually};
 
 use crate::scale_up::group;
 
-fn listed(instance_type: &str, price: &str) -> Fault {
+pub fn listed(instance_type: &str, price: &str) -> Fault {
     let terms =
         json!({"OnDemand": {"offer": {"priceDimensions": {"hour": {"pricePerUnit": {"USD": price}}}}}});
     let item = json!({"product": {"attributes": {"instanceType": instance_type}}, "terms": terms});

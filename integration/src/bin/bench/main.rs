@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod bill;
+mod console;
 mod gate;
 mod history;
 mod managed_groups;
@@ -20,7 +21,7 @@ use report::Report;
 
 type Bench = fn(&mut Report);
 
-const BENCHES: [(&str, Bench); 14] = [
+const BENCHES: [(&str, Bench); 15] = [
     ("reaction", scaling::reaction),
     ("burst", scaling::burst),
     ("burst-unguided", scaling::burst_unguided),
@@ -35,6 +36,7 @@ const BENCHES: [(&str, Bench); 14] = [
     ("history", history::run),
     ("managed-groups", managed_groups::run),
     ("streams", streams::run),
+    ("console", console::run),
 ];
 
 /// Runs the benchmarks through the real binary and the sandbox.
