@@ -41,6 +41,12 @@ pub fn alerts(agents: &[pb::Agent], resources: &[pb::Resource]) -> Vec<pb::Alert
     alerts
 }
 
+impl pb::Agent {
+    pub fn leads(&self) -> bool {
+        self.connected && self.state.as_ref().is_some_and(|state| state.leader)
+    }
+}
+
 fn connected(agents: &[pb::Agent]) -> impl Iterator<Item = (AgentType, &pb::AgentState)> {
     agents
         .iter()

@@ -1,6 +1,7 @@
 // Keeps a page up to date: it fetches its own address again, and changes only what differs, so that
 // focus, typed text and open details stay as they are. Every page also works without this script.
 
+const PATIENCE_MS = 4_000;
 const FETCH_LIMIT_MS = 30_000;
 /** A page that is slow to fetch and patch waits this many times as long before its next update. */
 const REST_FACTOR = 10;
@@ -107,11 +108,44 @@ function warn(text) {
   }
 }
 
+/**
+ * A revision that no longer waits keeps its place and what was typed for it, with its buttons off.
+ * Otherwise the next one's Approve would slide under a pointer that rests on this one's.
+ *
+ * @param {Document} page The fresh one, which gets a copy of each such revision.
+ */
+function keepDeparted(page) {
+  const list = page.getElementById("reviews");
+  /** @type {Element | null} */
+  let previous = null;
+  for (const shown of document.querySelectorAll("#reviews > article")) {
+    /** @type {Element | null} */
+    let fresh = page.getElementById(shown.id);
+    if (!fresh) {
+      fresh = page.importNode(shown, true);
+      markAsDeparted(fresh);
+      list?.insertBefore(fresh, previous ? previous.nextSibling : list.firstChild);
+    }
+    previous = fresh;
+  }
+}
+
+/** @param {Element} article */
+function markAsDeparted(article) {
+  article.classList.add("departed");
+  article.querySelector(".badge")?.replaceChildren("No longer waits");
+  for (const button of article.querySelectorAll("button")) {
+    button.disabled = true;
+  }
+}
+
 /** @returns {Promise<string>} Why the page could not be updated, or nothing if it was. */
 async function update() {
   const response = await fetch(location.href, { signal: AbortSignal.timeout(FETCH_LIMIT_MS) });
   if (response.redirected) {
-    // The session has ended.
+    if ([...document.querySelectorAll("textarea")].some((field) => field.value)) {
+      return "Your session has ended. Copy what you typed, and reload the page to sign in.";
+    }
     location.assign(response.url);
     return "";
   }
@@ -120,6 +154,7 @@ async function update() {
     return page.querySelector(".lead")?.textContent ?? `The server answers ${response.status}.`;
   }
   document.title = page.title;
+  keepDeparted(page);
   for (const id of ["header", "main"]) {
     const [shown, fresh] = [document.getElementById(id), page.getElementById(id)];
     if (shown && fresh) {
@@ -138,18 +173,25 @@ async function keepUpToDate(pause) {
     if (document.hidden) {
       await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
     }
+    const since = `Not updated since ${updatedAt.toLocaleTimeString()}.`;
     const began = performance.now();
-    const problem = await update().catch(() => "The server does not answer.");
+    const overdue = setTimeout(() => warn(`${since} The server is slow to answer.`), PATIENCE_MS);
+    const problem = await update().catch(() => "The server does not answer. This page keeps trying.");
+    clearTimeout(overdue);
     took = problem ? 0 : Math.min(performance.now() - began, 2000);
-    if (problem) {
-      warn(`Not updated since ${updatedAt.toLocaleTimeString()}. ${problem} This page keeps trying.`);
-    } else {
+    warn(problem && `${since} ${problem}`);
+    if (!problem) {
       updatedAt = new Date();
-      warn("");
     }
   }
 }
 
+// The second half of a double click would land on the next page, where another verdict's button may be.
+document.addEventListener("click", (event) => {
+  if (event.detail > 1 && event.target instanceof HTMLButtonElement && event.target.closest(".verdict")) {
+    event.preventDefault();
+  }
+});
 if (!window.isSecureContext) {
   document.getElementById("insecure")?.removeAttribute("hidden");
 }

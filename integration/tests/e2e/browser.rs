@@ -34,6 +34,7 @@ impl Browser {
             "--disable-background-networking".to_owned(),
             "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1".to_owned(),
             "--no-proxy-server".to_owned(),
+            "--hide-scrollbars".to_owned(),
             format!("--user-data-dir={}", host.path(&format!("browser-{port}"))),
         ];
         let wishes = json!({

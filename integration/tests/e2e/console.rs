@@ -8,6 +8,7 @@ use serde_json::Value as Json;
 use slipway_api::pb::{
     self, connect_request::Message as Up, connect_response::Message as Down, report::Report,
 };
+use slipway_core::gate::{Identity, Revision, RunRole};
 use slipway_integration::console::{Page, Visitor};
 use slipway_integration::host::{Host, Task, block_on, free_port};
 use slipway_integration::objects::spec;
@@ -131,7 +132,7 @@ fn the_fleet_page_and_status_pass_the_same_judgement() {
     let _autoscaler = stage.autoscaler(8.0, pb::Answer { saving_per_hour: Some(2.0), ..Default::default() });
     let text = stage.stranger.await_text(
         "/",
-        "Held pods 7 Nodes in groups 4 Cost per hour $8.00 $5840 a month Possible saving $2.00 25%",
+        "Held pods 7 Nodes in groups 4 Cost per hour $8.00 $5,840 a month Possible saving $2.00 an hour (25%)",
     );
     assert!(
         text.contains("In order")
@@ -158,19 +159,62 @@ fn an_approver_sees_what_changed_and_can_reject_retry_and_approve_with_reasons()
     let decide =
         |action, reason| stage.get(Stage::decide(&stage.stranger, &new.id, action, reason).location());
     decide("reject", "not on\r\na Friday")
-        .expect(200, "sign-off is Failed")
+        .expect(200, "sign-off is Rejected")
         .expect(200, "not on a Friday Retry");
     Stage::decide(&stage.stranger, &new.id, "approve", "").expect(409, "retry it first");
     Stage::decide(&stage.stranger, &new.id, "retry", &"x".repeat(2001)).expect(400, "longer than 2000");
-    decide("retry", "it is Monday").expect(200, "Approve Reject");
+    decide("retry", "it is Monday")
+        .expect(200, "Approve Reject")
+        .expect(200, "Reject sign-off by anonymous: not on a Friday");
     decide("approve", "looks fine")
         .expect(200, "sign-off is Passed")
         .expect(200, "Nothing waits for a person");
-    let decisions = stage.get("/decisions").text();
+    let decisions = stage.get("/decisions?subject=shop/web").text();
     assert!(
         ["a Friday", "it is Monday", "looks fine"].iter().all(|reason| decisions.contains(reason)),
         "{decisions}"
     );
+}
+
+#[test]
+fn an_approver_is_told_of_a_newer_revision_and_of_a_cluster_with_no_leader() {
+    let stage = Stage::open();
+    let old = stage.hold_web();
+    ask(&stage.server, "default", 2..3);
+    let leaderless = "No scheduler agent leads in default";
+    for path in ["/approvals", &format!("/revision?id={old}")] {
+        let text = stage.get(path).expect(200, leaderless).text();
+        assert_eq!(text.matches("A newer revision of this workload, 2").count(), 1, "{text}");
+    }
+    let _agent = stage.agent(pb::AgentType::Scheduler, Default::default(), Default::default());
+    until("the notice has gone", || !stage.get("/approvals").text().contains(leaderless));
+}
+
+#[test]
+fn a_run_that_an_app_shares_names_the_others_and_shows_their_verdicts() {
+    let stage = Stage::open();
+    stage.server.apply(&[spec("Check", "sign-off", "external: {}, per: app")]);
+    let part = |workload: &str| {
+        let (images, version) = (vec![format!("{workload}:1")], "1".to_owned());
+        let identity = Identity { namespace: "shop".into(), workload: workload.into(), version, images };
+        let mut revision = Revision::new("default", identity, jiff::Timestamp::now());
+        revision.expect("sign-off", RunRole::Required);
+        revision.app = "store".into();
+        let owner = pb::Owner {
+            name: "Pod".into(),
+            needs: vec!["sign-off".into()],
+            present: true,
+            ..Default::default()
+        };
+        pb::Revision { owners: vec![owner], ..(&revision).into() }
+    };
+    let [api, web] = ["api", "web"].map(part);
+    report(&stage.server.client(), vec![Report::Seen(api.clone()), Report::Seen(web.clone())]);
+    Stage::decide(&stage.stranger, &api.id, "reject", "not today").expect(303, "");
+    stage
+        .get(&format!("/revision?id={}", web.id))
+        .expect(200, "also decides for api")
+        .expect(200, "Reject shop/api 1: sign-off by");
 }
 
 #[test]
@@ -208,7 +252,7 @@ fn a_notification_links_to_what_it_tells_of() {
     stage.server.cli("approve sign-off -n shop --workload web --version 1").ok();
     stage.get(&path).expect(200, "waits for nobody");
     stage.server.cli("reject sign-off -n shop --workload web --version 2").ok();
-    stage.get(link(2).strip_prefix("https://console.example").unwrap()).expect(200, "Held: a check failed");
+    stage.get(link(2).strip_prefix("https://console.example").unwrap()).expect(200, "Held: rejected");
 }
 
 #[test]
@@ -266,7 +310,7 @@ fn capacity_is_filtered_and_all_who_look_share_one_answer() {
     }];
     let answer = pb::Answer { nodes: (0..402).map(node).collect(), moves, ..Default::default() };
     let (_agent, questions) = stage.autoscaler(1.0, answer);
-    stage.stranger.await_text("/capacity", "general 400 nodes · $200.00 an hour");
+    stage.stranger.await_text("/capacity", "general 400 nodes · $200 an hour");
 
     let before = questions.load(Ordering::Relaxed);
     let began = std::time::Instant::now();
@@ -277,6 +321,9 @@ fn capacity_is_filtered_and_all_who_look_share_one_answer() {
         assert_eq!(page.html.matches("href=\"/node?").count(), shown, "{filter}");
         assert_eq!(page.text().contains("CPU 25% It is needed."), (1..=300).contains(&shown), "{filter}");
     }
+    let first = stage.get(&stage.get("/capacity").link("Show details.").unwrap());
+    let second = stage.get(&first.link("More nodes").unwrap());
+    assert_eq!([first, second].map(|page| page.text().matches("It is needed.").count()), [300, 102]);
     let asked = questions.load(Ordering::Relaxed) - before;
     assert!(u64::from(asked) <= 1 + began.elapsed().as_secs() / 2, "{asked}");
 }

@@ -70,14 +70,18 @@ fn a_reason_stays_with_its_revision_while_the_list_changes_and_the_keyboard_is_e
     }
     browser.press(&format!("too{ENTER}late"));
 
+    let place = || browser.evaluate("document.querySelectorAll('article')[1].offsetTop");
+    let before = place();
     stage.server.cli("approve sign-off -n shop --workload web --version 1").ok();
     ask(&stage.server, "default", 3..4);
-    assert!(!browser.await_text("shop/web 3").contains("shop/web 1"));
+    assert!(browser.await_text("shop/web 3").contains("shop/web 1 No longer waits"));
+    assert_eq!(place(), before);
+    assert_eq!(browser.evaluate("document.querySelector('button.approve').disabled"), true);
     assert_eq!([focus(), browser.evaluate("document.activeElement.value")], [field, "too\nlate"]);
     for key in [TAB, TAB, ENTER] {
         browser.press(key);
     }
-    browser.await_text("sign-off is Failed for shop/web 2");
+    browser.await_text("sign-off is Rejected for shop/web 2");
     assert_eq!(stage.server.items("get runs --workload web --version 2")[0]["message"], "too late");
 }
 
@@ -87,11 +91,32 @@ fn a_page_says_when_it_is_out_of_date_and_catches_up_by_itself() {
     let browser = Browser::start(&stage.host, &stage.stranger.url);
     browser.open("/");
     browser.sign_in(ADMIN_SECRET);
-    stage.server.stop(Signal::SIGTERM);
+    stage.server.process.lock().as_ref().unwrap().signal(Signal::SIGSTOP);
+    browser.await_text("The server is slow to answer");
+    stage.server.stop(Signal::SIGKILL);
     browser.await_text("The server does not answer");
     stage.server.start();
     stage.hold_web();
     assert!(!browser.await_text("To approve 1").contains("Not updated"));
+}
+
+#[test]
+fn a_second_click_gives_no_verdict_and_an_ended_session_keeps_what_was_typed() {
+    let stage = Stage::secure();
+    stage.hold_web();
+    let browser = Browser::start(&stage.host, &stage.stranger.url);
+    browser.open("/approvals");
+    browser.sign_in(&stage.token("lead", "--role reporter"));
+    let second_click = "new MouseEvent('click', {detail: 2, bubbles: true, cancelable: true})";
+    let was_taken =
+        browser.evaluate(&format!("document.querySelector('button.approve').dispatchEvent({second_click})"));
+    assert_eq!(was_taken, false);
+
+    browser.type_into("textarea", "a long thought");
+    stage.server.cli("token revoke lead").ok();
+    browser.await_text("Your session has ended");
+    assert_eq!(browser.evaluate("document.querySelector('textarea').value"), "a long thought");
+    assert_eq!(stage.run()["state"], "Running");
 }
 
 #[test]
@@ -116,7 +141,7 @@ fn markup_in_a_workloads_name_a_reason_and_a_log_is_shown_as_text() {
     shows(&["name", "log"]);
     browser.type_into("form:has(.reject) textarea", &format!("reason {MARKUP}"));
     browser.click("button.reject");
-    browser.await_text("sign-off is Failed");
+    browser.await_text("sign-off is Rejected");
     shows(&["name", "log", "reason"]);
     browser.click("article h2 a");
     browser.await_text("Timeline");
@@ -240,7 +265,7 @@ fn every_page_of_a_busy_fleet_says_why_fits_a_phone_and_keeps_to_its_policy() {
     tour(&browser, "busy", &["/sign-in".to_owned()]);
     browser.sign_in(ADMIN_SECRET);
     if std::env::var_os("UPDATE_DOCS").is_some() {
-        browser.resize(1100, 600);
+        browser.resize(1100, 650);
         browser.open("/capacity");
         browser.save_picture(&Path::new(ROOT).join("docs/console.png"));
     }
@@ -248,7 +273,7 @@ fn every_page_of_a_busy_fleet_says_why_fits_a_phone_and_keeps_to_its_policy() {
 
     browser.open("/");
     browser.await_text(
-        "To approve 2 Held pods 3 Nodes in groups 3 Cost per hour $2.30 $1682 a month Possible saving $0.768",
+        "To approve 2 Held pods 3 Nodes in groups 3 Cost per hour $2.30 $1,682 a month Possible saving $0.768",
     );
     browser.open("/capacity");
     let text = browser.await_text("and 1 more No node fits No node or group can take the pod");

@@ -184,6 +184,11 @@ fn the_gate_and_canary_examples() {
     for name in ["a", "b"] {
         sandbox.add_node(node(name, "4", json!({})));
     }
+    sandbox.kubernetes.patch(
+        "Namespace",
+        "shop",
+        json!({"metadata": {"labels": {"slipway.dev/gate": null}}}),
+    );
     Reader::of(&sandbox).follow("gate");
     Reader::of(&sandbox).follow("canary");
 }

@@ -54,8 +54,8 @@ pub fn waiting_pods(plans: &Plans, cluster: &Cluster) -> Vec<WaitingPods> {
         let answer = explain_pod(first, plans);
         let (state, reason) = match plight.hold {
             Some(hold) => {
-                let hold = shorten(hold.trim_end_matches('.'), MAX_HOLD_CHARS);
-                ("Held", format!("The pod is held: {hold}. {}", answer.summary))
+                let hold = format!("The pod is held: {}.", hold.trim_end_matches('.'));
+                ("Held", format!("{} {}", shorten(&hold, MAX_HOLD_CHARS), answer.summary))
             }
             None => (answer.state, answer.summary),
         };

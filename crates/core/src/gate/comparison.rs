@@ -37,7 +37,7 @@ impl Revision {
         for image in gone {
             compare("image", image, "");
         }
-        compare("pod template", &earlier.template, &self.template);
+        compare("pod template's digest", &earlier.template, &self.template);
         differences
     }
 }
@@ -74,6 +74,6 @@ mod tests {
     #[test]
     fn a_change_of_the_template_alone_is_a_difference() {
         let (old, new) = (revision("1", &["web:1"], "a"), revision("1", &["web:1"], "b"));
-        assert_eq!(differences(&old, &new), ["pod template: a > b"]);
+        assert_eq!(differences(&old, &new), ["pod template's digest: a > b"]);
     }
 }

@@ -6,15 +6,14 @@ use axum::extract::Query;
 use axum::response::{IntoResponse, Redirect};
 use serde::Deserialize;
 use slipway_api::pb::{self, run_service_server::RunService};
-use slipway_core::gate::Revision;
 use tonic::Status;
 
 use super::failure::{Failure, Result, render};
 use super::frame::{Frame, Section};
 use super::links;
-use super::review::{Review, run_badge};
+use super::notices::Notices;
+use super::review::Review;
 use super::session::Visitor;
-use super::wording::Badge;
 
 const PAGE_SIZE: u32 = 25;
 
@@ -25,7 +24,6 @@ pub struct Filter {
     namespace: String,
     revision: String,
     page: String,
-    /// `CLUSTER/REVISION/CHECK` of the verdict that has just been given.
     decided: String,
 }
 
@@ -35,18 +33,10 @@ struct ApprovalsPage {
     frame: Frame,
     filter: Filter,
     reviews: Vec<Review>,
-    receipt: Option<Receipt>,
+    notices: Notices,
     /// This page, for the verdicts' forms.
     back: String,
     next_page: Option<String>,
-}
-
-/// How a run stands after a verdict. It is read from the store, so that no address can make one up.
-struct Receipt {
-    check: String,
-    badge: Badge,
-    revision: String,
-    link: String,
 }
 
 pub async fn page(visitor: Visitor, Query(filter): Query<Filter>) -> Result {
@@ -61,34 +51,16 @@ pub async fn page(visitor: Visitor, Query(filter): Query<Filter>) -> Result {
     let listed = visitor.services().list_reviews(request).await?.into_inner();
     let values =
         [("cluster", &*filter.cluster), ("namespace", &filter.namespace), ("revision", &filter.revision)];
+    let reviews: Vec<Review> = listed.reviews.into_iter().map(Review::from).collect();
     let page = ApprovalsPage {
         frame,
-        reviews: listed.reviews.into_iter().map(Review::from).collect(),
-        receipt: receipt(&visitor, &filter.decided).await,
+        notices: Notices::new(&visitor, &reviews, &filter.decided).await?,
+        reviews,
         back: links::to(&links::to("/approvals", &values), &[("page", &filter.page)]),
         next_page: links::next_page("/approvals", &values, &listed.next_page_token),
         filter,
     };
     Ok(render(&page))
-}
-
-/// The page is shown all the same if this cannot be told.
-async fn receipt(visitor: &Visitor, decided: &str) -> Option<Receipt> {
-    let (cluster, rest) = decided.split_once('/')?;
-    let (id, check) = rest.split_once('/')?;
-    let filter = pb::ListRevisionsRequest {
-        cluster: cluster.to_owned(),
-        revision_id: id.to_owned(),
-        ..Default::default()
-    };
-    let mut found = visitor.services().list_revisions(visitor.request(filter)).await.ok()?.into_inner();
-    let revision = Revision::from(found.revisions.pop()?);
-    Some(Receipt {
-        check: check.to_owned(),
-        badge: run_badge(revision.runs.get(check)?),
-        revision: revision.identity.to_string(),
-        link: links::revision(cluster, &revision.id),
-    })
 }
 
 #[derive(Default, Deserialize)]
@@ -106,10 +78,6 @@ pub async fn decide(visitor: Visitor, Form(verdict): Form<Verdict>) -> Result {
     let back = links::within_console(&verdict.back);
     if let Err(status) = give(&visitor, &verdict).await {
         return Err(Failure::from(status).of_verdict(verdict.reason, back));
-    }
-    // A revision's own page shows the outcome, but from the list the revision may be gone.
-    if !back.starts_with("/approvals") {
-        return Ok(Redirect::to(&back).into_response());
     }
     let decided = format!("{}/{}/{}", verdict.cluster, verdict.revision, verdict.check);
     Ok(Redirect::to(&links::to(&back, &[("decided", &decided)])).into_response())

@@ -17,8 +17,10 @@ use super::links;
 use super::session::Visitor;
 use super::wording::{Ago, Badge, Tone, Usd, percent, sentence};
 
-/// Beyond this many, each node is only a thin bar.
+/// Beyond this many, each node is only a thin bar, unless details are asked for.
 const DETAILED_NODES: usize = 300;
+/// Further ones are folded away, so that the nodes stay in sight.
+const SHOWN_WAITING: usize = 5;
 const NODE_DECISIONS: u32 = 20;
 
 #[derive(Default, Deserialize)]
@@ -29,6 +31,8 @@ pub struct Filter {
     zone: String,
     /// Words that must each be in a node's name, instance, group, zone, type, market or state.
     find: String,
+    /// Asks for details, of the nodes from this one on.
+    from: Option<usize>,
     /// Of the one node.
     name: String,
 }
@@ -51,7 +55,16 @@ impl Filter {
     }
 
     fn is_empty(&self) -> bool {
-        self.group.is_empty() && self.zone.is_empty() && self.find.is_empty()
+        self.group.is_empty() && self.zone.is_empty() && self.find.is_empty() && self.from.is_none()
+    }
+
+    fn link_to_details(&self, cluster: &str, from: usize) -> String {
+        let Filter { group, zone, find, .. } = self;
+        let from = from.to_string();
+        links::to(
+            "/capacity",
+            &[("cluster", cluster), ("group", group), ("zone", zone), ("find", find), ("from", &from)],
+        )
     }
 }
 
@@ -75,9 +88,12 @@ struct Capacity<'a> {
     all_nodes: usize,
     shown_nodes: usize,
     is_detailed: bool,
+    /// Leads to the details that this page leaves out.
+    more_details: Option<String>,
     /// Each with how many nodes are in it, the commonest first.
     states: Vec<(&'a str, usize)>,
     waiting: Vec<Waiting<'a>>,
+    more_waiting: Vec<Waiting<'a>>,
     moves: Vec<Move<'a>>,
     groups: Vec<Group<'a>>,
 }
@@ -192,7 +208,18 @@ pub async fn page(visitor: Visitor, Query(filter): Query<Filter>) -> Result {
 }
 
 fn capacity<'a>(cluster: &str, answer: &'a pb::Answer, filter: &Filter, as_of: Ago) -> Capacity<'a> {
-    let nodes = filter.select(&answer.nodes);
+    let mut nodes = filter.select(&answer.nodes);
+    let is_detailed = filter.from.is_some() || nodes.len() <= DETAILED_NODES;
+    let mut more_details = None;
+    if let Some(from) = filter.from {
+        nodes.drain(..from.min(nodes.len()));
+        if nodes.len() > DETAILED_NODES {
+            more_details = Some(filter.link_to_details(cluster, from + DETAILED_NODES));
+        }
+        nodes.truncate(DETAILED_NODES);
+    } else if !is_detailed {
+        more_details = Some(filter.link_to_details(cluster, 0));
+    }
     let mut states: BTreeMap<&str, usize> = BTreeMap::new();
     for node in &nodes {
         *states.entry(&node.state).or_default() += 1;
@@ -203,9 +230,11 @@ fn capacity<'a>(cluster: &str, answer: &'a pb::Answer, filter: &Filter, as_of: A
         as_of,
         all_nodes: answer.nodes.len(),
         shown_nodes: nodes.len(),
-        is_detailed: nodes.len() <= DETAILED_NODES,
+        is_detailed,
+        more_details,
         states,
-        waiting: answer.waiting.iter().map(waiting).collect(),
+        waiting: answer.waiting.iter().take(SHOWN_WAITING).map(waiting).collect(),
+        more_waiting: answer.waiting.iter().skip(SHOWN_WAITING).map(waiting).collect(),
         moves: answer.moves.iter().map(under_way).collect(),
         // The agent lists them by group.
         groups: nodes.chunk_by(|a, b| a.group == b.group).map(|nodes| group(cluster, nodes)).collect(),

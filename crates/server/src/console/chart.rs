@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use slipway_api::convert::time;
 use slipway_api::pb;
-use slipway_core::time::{Timestamp, after, elapsed};
+use slipway_core::time::{Timestamp, after, elapsed, show};
 
 use super::wording::Usd;
 
@@ -17,7 +17,7 @@ const NAMED_GROUPS: usize = 7;
 /// Each axis is cut into this many parts.
 const PARTS: u32 = 4;
 /// Gives each label of the time axis a minute of its own.
-const SHORTEST_SPAN: Duration = Duration::from_secs(5 * 60);
+const SHORTEST_SPAN: Duration = Duration::from_secs(4 * 60);
 
 pub struct Chart {
     /// The dearest first, which is at the bottom.
@@ -26,6 +26,8 @@ pub struct Chart {
     /// From the top.
     pub amounts: Vec<Usd>,
     pub times: Vec<String>,
+    /// How long a sample lasts.
+    pub step: String,
     /// Over the time in which an autoscaler reported.
     pub spent: Usd,
     pub packed: Usd,
@@ -58,7 +60,8 @@ impl Chart {
 
         let starts: Vec<Timestamp> = samples.iter().map(|sample| time(sample.start).unwrap_or(now)).collect();
         let span = elapsed(starts[0], now).max(SHORTEST_SPAN);
-        let columns = columns(&starts, Duration::from_secs(history.seconds.into()), span);
+        let length = Duration::from_secs(history.seconds.into());
+        let columns = columns(&starts, length, span);
         let over_time = |amounts: &[f64]| {
             let hours = samples.iter().map(|sample| f64::from(sample.observed_seconds) / 3600.0);
             Usd::new(amounts.iter().zip(hours).map(|(amount, hours)| amount * hours).sum(), false)
@@ -82,6 +85,7 @@ impl Chart {
             packed_path: line(&columns, packed.iter().map(|amount| y(*amount))),
             amounts: (0..=PARTS).rev().map(|part| Usd::new(step * f64::from(part), false)).collect(),
             times: (0..=PARTS).map(label).collect(),
+            step: show(length),
             spent: over_time(&tops),
             packed: over_time(&packed),
         })

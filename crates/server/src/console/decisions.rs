@@ -17,6 +17,9 @@ use super::session::Visitor;
 use super::wording::Ago;
 
 const PAGE_SIZE: u32 = 50;
+/// The form offers these. An address may have any duration.
+const PERIODS: [(&str, &str); 5] =
+    [("", "any time"), ("15m", "15 minutes"), ("1h", "hour"), ("24h", "day"), ("168h", "week")];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -41,6 +44,12 @@ struct DecisionsPage {
     next_page: Option<String>,
 }
 
+impl DecisionsPage {
+    fn is_offered(&self, since: &str) -> bool {
+        PERIODS.iter().any(|(period, _)| *period == since)
+    }
+}
+
 pub struct Decision {
     /// For the element's id.
     pub key: String,
@@ -63,6 +72,7 @@ pub async fn page(visitor: Visitor, Query(filter): Query<Filter>) -> Result {
         trace_id: trace.to_owned(),
         page_size: PAGE_SIZE,
         page_token: filter.page.clone(),
+        with_revisions: true,
     };
     let (decisions, page_token) = fetch(&visitor, request).await?;
     let values =

@@ -70,10 +70,9 @@ async fn summarize(visitor: &Visitor, name: &str, mut health: pb::GetHealthRespo
 
 /// One for each type of agent that has ever connected.
 fn agents(agents: &[pb::Agent]) -> Vec<Badge> {
-    let leads = |agent: &pb::Agent| agent.connected && agent.state.as_ref().is_some_and(|state| state.leader);
     let badge = |replicas: &[pb::Agent]| {
         let name = replicas[0].r#type().name();
-        if replicas.iter().any(leads) {
+        if replicas.iter().any(pb::Agent::leads) {
             Badge::new(name.to_string(), Tone::Plain)
         } else {
             Badge::new(format!("{name}: no leader"), Tone::Bad)

@@ -13,6 +13,7 @@ mod fleet;
 mod frame;
 mod guards;
 pub mod links;
+mod notices;
 mod options;
 mod review;
 mod revisions;
@@ -58,7 +59,10 @@ impl Console {
 /// Returns only if the console cannot be served.
 pub async fn serve(app: &Arc<App>, options: &ConsoleOptions, acceptor: Option<TlsAcceptor>) -> anyhow::Error {
     let Some(address) = options.listen else { return std::future::pending().await };
-    let listener = match net::listen(address).await.with_context(|| format!("cannot listen on {address}")) {
+    let listener = match net::listen(address)
+        .await
+        .with_context(|| format!("--console-listen: cannot listen on {address}"))
+    {
         Ok(listener) => listener,
         Err(error) => return error,
     };

@@ -2,9 +2,10 @@
 
 use slipway_api::json::word;
 use slipway_api::pb;
-use slipway_core::gate::{AGENT, Difference, Revision, Run, RunRole};
-use slipway_core::text::digest;
+use slipway_core::gate::{AGENT, Difference, Revision, Run, RunRole, RunState};
+use slipway_core::text::{digest, list};
 
+use super::frame::Link;
 use super::links;
 use super::wording::{Ago, Badge, Tone, sentence};
 
@@ -17,7 +18,18 @@ pub struct Review {
     /// Those that have pods of it.
     pub owners: Vec<String>,
     pub last_release: Option<LastRelease>,
+    /// Its version, and its page.
+    pub successor: Option<Link>,
     pub checks: Vec<Check>,
+    /// Newest first.
+    pub verdicts: Vec<Verdict>,
+}
+
+pub struct Verdict {
+    pub badge: Badge,
+    /// The check, who gave it, and why.
+    pub text: String,
+    pub at: Ago,
 }
 
 pub struct LastRelease {
@@ -47,7 +59,7 @@ pub struct Check {
 
 impl From<pb::Review> for Review {
     fn from(review: pb::Review) -> Review {
-        let pb::Review { cluster, revision, last_release, mut checks } = review;
+        let pb::Review { cluster, revision, last_release, mut checks, verdicts, successor } = review;
         let revision = Revision::from(revision.unwrap_or_default());
         let last_release = last_release.map(Revision::from).map(|last| LastRelease {
             link: links::revision(&cluster, &last.id),
@@ -64,9 +76,29 @@ impl From<pb::Review> for Review {
             owners: present.map(|(name, _)| name.clone()).collect(),
             checks: revision.runs.values().map(check).collect(),
             last_release,
+            successor: successor.map(|newer| Link {
+                href: links::revision(&cluster, &newer.id),
+                text: newer.version,
+                is_current: false,
+            }),
+            verdicts: verdicts.into_iter().map(|decision| verdict(decision, &revision)).collect(),
             cluster,
             revision,
         }
+    }
+}
+
+fn verdict(decision: pb::Decision, revision: &Revision) -> Verdict {
+    let tone = match decision.action.as_str() {
+        "Approve" | "Override" => Tone::Good,
+        "Reject" | "Revoke" => Tone::Bad,
+        _ => Tone::Plain,
+    };
+    let text = decision.reason.strip_prefix(&format!("{}: ", revision.identity)).unwrap_or(&decision.reason);
+    Verdict {
+        text: text.to_owned(),
+        at: Ago::new(decision.last_at),
+        badge: Badge::new(decision.action, tone),
     }
 }
 
@@ -76,6 +108,10 @@ pub fn standing(revision: &Revision) -> Badge {
     match (revision.has_pods(), revision.released_at) {
         (false, Some(_)) => Badge::new("Released, no pods", Tone::Plain),
         (false, None) => Badge::new("No pods", Tone::Plain),
+        (true, None) if revision.revocations > 0 => Badge::new("Revoked: new pods are held", Tone::Bad),
+        _ if revision.awaits_release() && revision.runs.values().any(Run::is_rejected) => {
+            Badge::new("Held: rejected", Tone::Bad)
+        }
         _ if revision.awaits_release() && failed(RunRole::Required) => {
             Badge::new("Held: a check failed", Tone::Bad)
         }
@@ -94,7 +130,8 @@ pub fn run_badge(run: &Run) -> Badge {
     } else {
         Tone::Bad
     };
-    Badge::new(run.state.as_str(), tone)
+    let is_persons_no = run.is_rejected() && run.state == RunState::Failed;
+    Badge::new(if is_persons_no { "Rejected" } else { run.state.as_str() }, tone)
 }
 
 fn check(revision: &Revision, run: &Run, review: pb::CheckReview) -> Check {
@@ -104,16 +141,15 @@ fn check(revision: &Revision, run: &Run, review: pb::CheckReview) -> Check {
         RunRole::Audit => about.push("holds nothing"),
         RunRole::Post => about.push("after the release"),
     }
-    if !run.lead.is_empty() {
-        about.push("shared by the whole app");
+    let partners = format!("also decides for {}", list(&review.shared_with, 8));
+    if !review.shared_with.is_empty() {
+        about.push(&partners);
     }
     let (mut badge, mut message) = (run_badge(run), run.message.clone());
-    if review.r#type == "external" && run.state.is_open() {
+    // A run that is still pending says what comes first. After that the agent only names the CLI's command.
+    if review.r#type == "external" && run.state == RunState::Running {
         badge.text = "Waits for a person".to_owned();
-        // Once it has started, the agent's message only names the command that approves it.
-        if run.started_at.is_some() {
-            message.clear();
-        }
+        message.clear();
     }
     let actions: Vec<String> = review.actions.iter().map(|action| word("Action", *action)).collect();
     Check {

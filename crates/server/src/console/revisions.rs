@@ -11,6 +11,7 @@ use slipway_core::time::Timestamp;
 use super::failure::{Result, render};
 use super::frame::{Frame, Section};
 use super::links;
+use super::notices::Notices;
 use super::review::{Check, Review, run_badge, standing};
 use super::session::Visitor;
 use super::wording::{Ago, Badge, Tone};
@@ -28,6 +29,7 @@ pub struct Filter {
     workload: String,
     page: String,
     id: String,
+    decided: String,
 }
 
 #[derive(Template)]
@@ -90,6 +92,7 @@ pub async fn list(visitor: Visitor, Query(filter): Query<Filter>) -> Result {
 #[template(path = "revision.html")]
 struct RevisionPage {
     frame: Frame,
+    notices: Notices,
     review: Review,
     steps: Vec<Step>,
     attempts: Vec<Attempt>,
@@ -142,6 +145,7 @@ pub async fn page(visitor: Visitor, Query(filter): Query<Filter>) -> Result {
     let bars = timeline::bars(&described.timeline, Timestamp::now());
     let page = RevisionPage {
         frame,
+        notices: Notices::new(&visitor, std::slice::from_ref(&review), &filter.decided).await?,
         steps: bars.into_iter().map(|bar| step(bar, &review.revision)).collect(),
         attempts: described.attempts.into_iter().map(attempt).collect(),
         elsewhere,

@@ -59,12 +59,19 @@ impl Usd {
 impl fmt::Display for Usd {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mark = if self.is_modelled && self.amount > 0.0 { "~" } else { "" };
-        let decimals = match self.amount {
-            0.0 | 500.0.. => 0,
-            1.0.. => 2,
-            _ => 3,
-        };
-        write!(f, "{mark}${:.decimals$}", self.amount)
+        match self.amount {
+            0.0 | 100.0.. => write!(f, "{mark}${}", with_commas(self.amount.round() as u64)),
+            1.0.. => write!(f, "{mark}${:.2}", self.amount),
+            _ => write!(f, "{mark}${:.3}", self.amount),
+        }
+    }
+}
+
+fn with_commas(number: u64) -> String {
+    if number < 1000 {
+        number.to_string()
+    } else {
+        format!("{},{:03}", with_commas(number / 1000), number % 1000)
     }
 }
 

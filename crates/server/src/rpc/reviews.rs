@@ -86,6 +86,7 @@ impl<'a> Reviewer<'a> {
     }
 
     async fn review(&mut self, cluster: &str, revision: &Revision) -> Result<pb::Review> {
+        let partners = self.store.partners(cluster, revision).await?;
         let mut checks = BTreeMap::new();
         for run in revision.runs.values() {
             let key = Key { cluster: cluster.to_owned(), kind: Kind::Check, name: run.check.clone() };
@@ -93,14 +94,23 @@ impl<'a> Reviewer<'a> {
                 let spec = self.store.resource(&key).await?.map(|row| row.spec);
                 self.specs.insert(key.clone(), spec);
             }
-            checks.insert(run.check.clone(), review_run(self.caller, &key, self.specs[&key].as_ref(), run));
+            let mut review = review_run(self.caller, &key, self.specs[&key].as_ref(), run);
+            let sharing = partners.iter().filter(|partner| partner.check_name == run.check);
+            review.shared_with = sharing.map(|partner| partner.workload.clone()).collect();
+            review.shared_with.dedup();
+            checks.insert(run.check.clone(), review);
         }
+        let mut ids: Vec<&str> = partners.iter().map(|partner| partner.id.as_str()).collect();
+        ids.push(&revision.id);
+        let successor = self.store.successor(cluster, revision).await?;
         let last_release = self.store.last_release(cluster, revision).await?;
         Ok(pb::Review {
             cluster: cluster.to_owned(),
             revision: Some(revision.into()),
             last_release: last_release.as_ref().map(Into::into),
             checks,
+            verdicts: self.store.verdicts(cluster, &ids).await?,
+            successor: successor.as_ref().map(Into::into),
         })
     }
 }

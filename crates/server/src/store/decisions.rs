@@ -13,6 +13,15 @@ use super::{SqlTime, Store, Writer, counter, seconds, wire_time};
 use crate::error::Result;
 use crate::page::Page;
 
+const LISTED_VERDICTS: i64 = 10;
+
+/// Those of a `Row`.
+macro_rules! columns {
+    () => {
+        "id, agent, subject, action, reason, details, dry_run, trace_id, count, first_at, last_at, started_at, linked_trace_ids"
+    };
+}
+
 #[derive(sqlx::FromRow)]
 struct Row {
     id: i64,
@@ -28,6 +37,25 @@ struct Row {
     last_at: SqlTime,
     started_at: Option<SqlTime>,
     linked_trace_ids: Vec<String>,
+}
+
+impl From<Row> for pb::Decision {
+    fn from(row: Row) -> Self {
+        pb::Decision {
+            agent: number("AgentType", &row.agent),
+            subject: row.subject,
+            action: row.action,
+            reason: row.reason,
+            details: row.details.0,
+            dry_run: row.dry_run,
+            trace_id: row.trace_id,
+            count: counter(row.count),
+            first_at: wire_time(row.first_at),
+            last_at: wire_time(row.last_at),
+            started_at: wire_time(row.started_at),
+            linked_trace_ids: row.linked_trace_ids,
+        }
+    }
 }
 
 impl Writer {
@@ -71,14 +99,17 @@ impl Store {
     ) -> Result<(Vec<pb::Decision>, String)> {
         let since =
             time(filter.since).map(|since| since.max(slipway_core::time::Timestamp::UNIX_EPOCH).to_sqlx());
-        let rows: Vec<Row> = sqlx::query_as(
-            "SELECT id, agent, subject, action, reason, details, dry_run, trace_id, count, first_at, last_at,
-                    started_at, linked_trace_ids FROM decisions
-             WHERE cluster = $1 AND agent = coalesce($2, agent) AND ($3 IN ('', subject) OR right(subject, length($3) + 1) = '/' || $3)
+        let rows: Vec<Row> = sqlx::query_as(concat!(
+            "SELECT ",
+            columns!(),
+            " FROM decisions
+             WHERE cluster = $1 AND agent = coalesce($2, agent) AND ($3 IN ('', subject) OR right(subject, length($3) + 1) = '/' || $3
+                   OR $9 AND subject IN (
+                       SELECT 'revision/' || id FROM revisions WHERE cluster = $1 AND $3 IN (workload, namespace || '/' || workload)))
                AND lower($4) IN ('', lower(action)) AND last_at >= coalesce($5, last_at) AND id < $6
                AND ($8 IN ('', trace_id) OR $8 = ANY(linked_trace_ids))
-             ORDER BY id DESC LIMIT $7",
-        )
+             ORDER BY id DESC LIMIT $7"
+        ))
         .bind(&filter.cluster)
         .bind((filter.agent != 0).then(|| word("AgentType", filter.agent)))
         .bind(&filter.subject)
@@ -87,26 +118,26 @@ impl Store {
         .bind(page.before()?)
         .bind(page.limit())
         .bind(&filter.trace_id)
+        .bind(filter.with_revisions)
         .fetch_all(&self.pool()?)
         .await?;
-        let decision = |row: Row| {
-            let decision = pb::Decision {
-                agent: number("AgentType", &row.agent),
-                subject: row.subject,
-                action: row.action,
-                reason: row.reason,
-                details: row.details.0,
-                dry_run: row.dry_run,
-                trace_id: row.trace_id,
-                count: counter(row.count),
-                first_at: wire_time(row.first_at),
-                last_at: wire_time(row.last_at),
-                started_at: wire_time(row.started_at),
-                linked_trace_ids: row.linked_trace_ids,
-            };
-            (row.id, decision)
-        };
-        Ok(page.cut(rows.into_iter().map(decision).collect()))
+        Ok(page.cut(rows.into_iter().map(|row| (row.id, row.into())).collect()))
+    }
+
+    /// The last that people gave on these revisions, newest first.
+    pub async fn verdicts(&self, cluster: &str, revision_ids: &[&str]) -> Result<Vec<pb::Decision>> {
+        let rows: Vec<Row> = sqlx::query_as(concat!(
+            "SELECT ",
+            columns!(),
+            " FROM (SELECT * FROM decisions WHERE cluster = $1 AND subject = ANY($2) OFFSET 0) own
+             WHERE action IN ('Approve', 'Reject', 'Retry', 'Override', 'Revoke') ORDER BY id DESC LIMIT $3"
+        ))
+        .bind(cluster)
+        .bind(Vec::from_iter(revision_ids.iter().map(|id| format!("revision/{id}"))))
+        .bind(LISTED_VERDICTS)
+        .fetch_all(&self.pool()?)
+        .await?;
+        Ok(rows.into_iter().map(Into::into).collect())
     }
 
     pub async fn prune_decisions(&self, keep: Duration) -> Result<()> {

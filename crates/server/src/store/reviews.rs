@@ -16,6 +16,13 @@ pub struct RevisionKey {
     pub id: String,
 }
 
+#[derive(sqlx::FromRow)]
+pub struct Partner {
+    pub check_name: String,
+    pub id: String,
+    pub workload: String,
+}
+
 impl Store {
     pub async fn revision(&self, cluster: &str, id: &str) -> Result<Option<Revision>> {
         by_id(&mut *self.pool()?.acquire().await?, cluster, id).await
@@ -57,10 +64,43 @@ impl Store {
         .bind(revision.released_at.map(ToSqlx::to_sqlx))
         .fetch_optional(&self.pool()?)
         .await?;
+        self.revision_if_any(cluster, id).await
+    }
+
+    /// The newest later revision of its workload that has pods.
+    pub async fn successor(&self, cluster: &str, revision: &Revision) -> Result<Option<Revision>> {
+        let id = sqlx::query_scalar(
+            "SELECT id FROM revisions WHERE (cluster, namespace, workload) = ($1, $2, $3) AND present AND created_at > $4
+             ORDER BY created_at DESC LIMIT 1",
+        )
+        .bind(cluster)
+        .bind(&revision.identity.namespace)
+        .bind(&revision.identity.workload)
+        .bind(revision.created_at.to_sqlx())
+        .fetch_optional(&self.pool()?)
+        .await?;
+        self.revision_if_any(cluster, id).await
+    }
+
+    async fn revision_if_any(&self, cluster: &str, id: Option<String>) -> Result<Option<Revision>> {
         match id {
             Some(id) => self.revision(cluster, &id).await,
             None => Ok(None),
         }
+    }
+
+    /// The other revisions that share one of its runs, each with that run's check.
+    pub async fn partners(&self, cluster: &str, revision: &Revision) -> Result<Vec<Partner>> {
+        if revision.runs.values().all(|run| run.lead.is_empty()) {
+            return Ok(Vec::new());
+        }
+        let query = sqlx::query_as(
+            "SELECT own.check_name, id, workload FROM runs own
+             JOIN runs other ON (other.cluster, other.lead, other.check_name) = (own.cluster, own.lead, own.check_name)
+             JOIN revisions ON (revisions.cluster, id) = (other.cluster, other.revision_id)
+             WHERE own.cluster = $1 AND own.revision_id = $2 AND other.lead <> '' AND id <> $2 ORDER BY workload",
+        );
+        Ok(query.bind(cluster).bind(&revision.id).fetch_all(&self.pool()?).await?)
     }
 
     /// The other revisions with its main image. With no `clusters`, in all.
