@@ -3,9 +3,10 @@
 use nix::sys::signal::Signal;
 use serde_json::{Value as Json, json};
 use slipway_integration::aws::{Aws, IMAGE};
+use slipway_integration::console::Visitor;
 use slipway_integration::machines::Boot;
 use slipway_integration::objects::{deployment, name, pod, spec};
-use slipway_integration::server::run;
+use slipway_integration::server::{ADMIN_SECRET, run};
 use slipway_integration::{Sandbox, eventually, until};
 
 use crate::scale_up::group;
@@ -60,6 +61,8 @@ fn a_lone_replica_moves_to_a_proven_cheaper_node_without_a_gap_though_the_leader
     until("the move is counted", || {
         agent.metrics().contains(r#"slipway_autoscaler_moves{cause="Consolidation"} 1"#)
     });
+    let console = Visitor::new(&sandbox.host, &sandbox.console).signed_in(ADMIN_SECRET);
+    console.await_text("/capacity", "to save 1.440 an hour. Waiting for its room to be Ready.");
     agent.process.stop(Signal::SIGKILL);
     let _agent = sandbox.agent("autoscaler", "--lease-duration 5s");
     sandbox.await_output(&format!("explain node {old_node}"), "a move waits for");

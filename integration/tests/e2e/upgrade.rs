@@ -2,14 +2,21 @@
 
 use std::sync::Arc;
 
+use axum::body::Body;
+use axum::extract::Request;
+use axum::routing::post;
 use nix::sys::signal::Signal;
 use serde_json::{Value as Json, json};
 use slipway_integration::aws::IMAGE;
 use slipway_integration::host::{Host, Task, block_on, tool};
-use slipway_integration::objects::{deployment, has_taint, merged, namespace, node};
+use slipway_integration::objects::{deployment, has_taint, merged, namespace, node, spec};
 use slipway_integration::postgres::Postgres;
 use slipway_integration::server::{Server, run};
 use slipway_integration::{Sandbox, eventually, until};
+use tonic::Status;
+use tonic::transport::Endpoint;
+use tonic::transport::server::TcpIncoming;
+use tower::ServiceExt;
 
 use crate::ROOT;
 use crate::gate::approve;
@@ -171,4 +178,27 @@ fn a_verdict_by_image_is_not_sent_to_a_server_that_would_ignore_the_image() {
     approve.args("approve ok -n shop --workload web --version 1 --image web:999".split(' '));
     run(&mut approve, b"").fails(8, "the server is too old");
     assert_eq!(*paths.lock(), ["/slipway.v1.RunService/ListApprovals"]);
+}
+
+#[test]
+fn status_judges_by_itself_for_a_server_that_cannot() {
+    let (_host, _postgres, server) = crate::server(false, &[]);
+    server.apply(&[spec("Check", "sign-off", "external: {}")]);
+    let channel = block_on(Endpoint::new(server.options.server.clone()).unwrap().connect()).unwrap();
+    let routes = axum::Router::new()
+        .route(
+            "/slipway.v1.FleetService/GetHealth",
+            post(async || Status::unimplemented("").into_http::<Body>()),
+        )
+        .fallback(async move |request: Request| {
+            channel.oneshot(request.map(tonic::body::Body::new)).await.unwrap()
+        });
+    let incoming = block_on(async { TcpIncoming::bind(([127, 0, 0, 1], 0).into()) }).unwrap();
+    let old = format!("status -o json --server http://{}", incoming.local_addr().unwrap());
+    let _relay = Task::spawn(async {
+        let mut relay = tonic::transport::Server::builder();
+        relay.add_routes(routes.into()).serve_with_incoming(incoming).await.unwrap();
+    });
+    let judged = server.cli(&old).fails(1, "has no connected leader");
+    assert_eq!(judged.stdout, server.cli("status -o json").stdout);
 }

@@ -234,11 +234,18 @@ pub(super) async fn with_image(
     image: &str,
 ) -> Result<BTreeMap<String, Vec<Revision>>> {
     let (name, (tag, digest)) = (base_name(image), tag_and_digest(image));
+    // A digest may also be one that a kubelet resolved, which is only in the record. No index has that, so it is
+    // searched apart, and `image_words` is worked out only for the few records that have it.
     let rows: Vec<(String, Vec<String>)> = sqlx::query_as(
-        "SELECT cluster, array_agg(id) FROM (
-             SELECT cluster, id FROM revisions WHERE (cardinality($1) = 0 OR cluster = ANY($1)) AND (
-                 image_words(images) @> image_words(ARRAY[$2, $3]) OR image_words(images) @> image_words(ARRAY[$4])
-                 OR (image_words(images) @> ARRAY[$2] AND position(convert_to($4, 'UTF8') IN record) > 0))
+        "WITH in_scope AS NOT MATERIALIZED (SELECT * FROM revisions WHERE cardinality($1) = 0 OR cluster = ANY($1))
+         SELECT cluster, array_agg(id) FROM (
+             SELECT serial, cluster, id FROM in_scope
+             WHERE image_words(images) @> image_words(ARRAY[$2, $3])
+                OR $4::text IS NOT NULL AND image_words(images) @> image_words(ARRAY[$4])
+             UNION
+             SELECT serial, cluster, id FROM in_scope
+             WHERE CASE WHEN position(convert_to($4, 'UTF8') IN record) > 0 THEN image_words(images) @> ARRAY[$2] END
+               AND $4::text IS NOT NULL
              ORDER BY serial DESC LIMIT $5) newest
          GROUP BY cluster",
     )
@@ -246,7 +253,7 @@ pub(super) async fn with_image(
     .bind(name)
     // `latest` may be left unwritten, so the repository is searched for then.
     .bind(tag.or(digest).filter(|version| *version != "latest").unwrap_or(name))
-    .bind(digest.unwrap_or("no digest"))
+    .bind(digest)
     .bind(MAX_WITH_IMAGE)
     .fetch_all(&mut *connection)
     .await?;
