@@ -18,7 +18,7 @@ const SPEC_WRITERS: &str = "admin deployer";
 const PIPELINES: &str = "admin reporter deployer";
 
 /// Every RPC, with the roles that may call it.
-const POLICY: [(&str, &str); 28] = [
+const POLICY: [(&str, &str); 33] = [
     ("Apply", SPEC_WRITERS),
     ("Sync", SPEC_WRITERS),
     ("Get", READERS),
@@ -26,15 +26,20 @@ const POLICY: [(&str, &str); 28] = [
     ("Delete", SPEC_WRITERS),
     ("DeleteAll", SPEC_WRITERS),
     ("History", READERS),
+    ("ListChanges", READERS),
     ("Rollback", SPEC_WRITERS),
     ("Watch", READERS),
     ("ListRevisions", READERS),
     ("Decide", PIPELINES),
     ("RetryAll", PIPELINES),
     ("ListApprovals", READERS),
+    ("ListReviews", READERS),
+    ("DescribeRevision", READERS),
     ("Preflight", PIPELINES),
     ("ListClusters", READERS),
     ("ListAgents", READERS),
+    ("GetHealth", READERS),
+    ("ListCostSamples", READERS),
     ("ListDecisions", READERS),
     ("Ask", READERS),
     ("DrainNode", "admin"),
@@ -95,6 +100,14 @@ async fn call(client: &Client, method: &str) -> Result<(), Status> {
         "ListClusters" => empty!(fleet.list_clusters(ListClustersRequest)),
         "ListAgents" => empty!(fleet.list_agents(ListAgentsRequest)),
         "ListDecisions" => empty!(fleet.list_decisions(ListDecisionsRequest)),
+        "ListChanges" => empty!(config.list_changes(ListChangesRequest)),
+        "ListReviews" => {
+            let request = pb::ListReviewsRequest { cluster: "default".into(), ..Default::default() };
+            client.runs().list_reviews(request).await.map(drop)
+        }
+        "DescribeRevision" => empty!(runs.describe_revision(DescribeRevisionRequest)),
+        "GetHealth" => empty!(fleet.get_health(GetHealthRequest)),
+        "ListCostSamples" => empty!(fleet.list_cost_samples(ListCostSamplesRequest)),
         "Ask" => empty!(fleet.ask(AskRequest)),
         "ForgetGroup" => empty!(fleet.forget_group(ForgetGroupRequest)),
         "DrainNode" => empty!(fleet.drain_node(DrainNodeRequest)),

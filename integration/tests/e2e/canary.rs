@@ -198,7 +198,9 @@ fn stopping_one_probe_marks_only_its_node_and_a_canary_check_waits_it_out() {
     signal(Signal::SIGSTOP);
     eventually("only b is unhealthy", verdicts, |verdicts| verdicts == &["True", "False", "True"]);
     sandbox.await_output("get canaries -o json", "\"failing\": 1");
-    assert!(agent.metrics().contains("slipway_canary_nodes{canary=\"canary\",state=\"failing\"} 1"));
+    until("the metric says so too", || {
+        agent.metrics().contains("slipway_canary_nodes{canary=\"canary\",state=\"failing\"} 1")
+    });
     kubernetes.create(merged(
         pod("webhook-test", "web", "10m", json!({})),
         json!({"metadata": {"annotations": {"slipway.dev/checks": "calm"}}}),

@@ -18,6 +18,7 @@ fn each_grpcurl_example_runs_and_each_example_file_applies() {
     let mut pages: Vec<_> = std::fs::read_dir(format!("{ROOT}/docs"))
         .unwrap()
         .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|ending| ending == "md"))
         .chain([format!("{ROOT}/README.md").into()])
         .collect();
     pages.sort();
