@@ -153,9 +153,13 @@ fn the_scheduler_follows_a_tight_plan_by_its_nominations() {
         nominated.iter().map(|pod| pod["status"]["nominatedNodeName"].as_str()).collect();
     assert_eq!(nodes.len(), 4);
 
+    // The nodes must open together. The first would have the scheduler retry every pod, and it may drop the
+    // nomination of one whose node is still tainted.
+    kubernetes.stop_scheduler("default-scheduler");
     for node in kubernetes.list("Node", "", "group=main") {
         kubernetes.try_merge("Node", name(&node), json!({"spec": {"taints": null}})).unwrap();
     }
+    kubernetes.start_scheduler("default-scheduler", json!({}));
     kubernetes.await_running("small", 6);
     kubernetes.await_running("large", 4);
     assert_eq!(aws.proxy.resizes("main"), [6]);
