@@ -87,12 +87,7 @@ pub async fn homes(kube: &Kube, kind: AgentType) -> anyhow::Result<Vec<String>> 
     Ok(found.into_iter().filter_map(|map| map.metadata.namespace).collect())
 }
 
-/// What an agent last kept, if there is something to read. A failure to read counts as nothing.
-pub async fn peek(kube: &Kube, agent: AgentType, namespace: &str, purpose: &str) -> Option<Vec<u8>> {
-    try_peek(kube, agent, namespace, purpose).await.ok()?
-}
-
-/// The same, for a caller that must not take a failure for nothing.
+/// What an agent last kept, if there is something to read.
 pub async fn try_peek(
     kube: &Kube,
     agent: AgentType,

@@ -81,7 +81,7 @@ fn limits(report: &Report) -> Vec<String> {
 
 /// A sum that should be zero may be a hair below it and round to -0.0. Adding 0.0 drops that sign.
 fn rounded(price: Price) -> f64 {
-    (price.per_hour * 1e4).round() / 1e4 + 0.0
+    slipway_agent::answers::rounded(price.per_hour)
 }
 
 fn shown(price: Price) -> String {
