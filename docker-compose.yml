@@ -7,7 +7,7 @@
 # Postgres's not at all.
 
 x-slipway: &slipway
-  image: ${SLIPWAY_IMAGE:-slipway:0.1.0}
+  image: ${SLIPWAY_IMAGE:-slipway:0.2.0}
   restart: unless-stopped
   stop_grace_period: 15s
   read_only: true
@@ -91,7 +91,7 @@ services:
 
   canary:
     <<: *agent
-    command: [agent, canary, --image, "${SLIPWAY_IMAGE:-slipway:0.1.0}"]
+    command: [agent, canary, --image, "${SLIPWAY_IMAGE:-slipway:0.2.0}"]
     environment: *agent-environment
 
 volumes:

@@ -66,7 +66,7 @@ metadata:
   name: canary
 spec:
   namespace: slipway-canary
-  image: example.com/slipway:0.1.0
+  image: example.com/slipway:0.2.0
   nodeSelector:
     kubernetes.io/os: linux
   tolerations:

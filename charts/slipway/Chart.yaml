@@ -2,10 +2,10 @@ apiVersion: v2
 name: slipway
 description: All of Slipway for one cluster, with its certificates and tokens made in the cluster
 type: application
-version: 0.1.0
-appVersion: "0.1.0"
+version: 0.2.0
+appVersion: "0.2.0"
 kubeVersion: ">=1.30.0-0"
 keywords: [autoscaler, scheduler, canary]
 dependencies:
-  - {name: slipway-server, version: 0.1.0, alias: server}
-  - {name: slipway-agents, version: 0.1.0, alias: agents}
+  - {name: slipway-server, version: 0.2.0, alias: server}
+  - {name: slipway-agents, version: 0.2.0, alias: agents}

@@ -34,7 +34,7 @@ pub fn play(sandbox: &Sandbox, tell: impl Fn(&str)) -> Vec<AgentProcess> {
         spec("Autoscaler", "default", "scaleDown: {delayAfterAdd: 0s}, drain: {settleTime: 1s}"),
         spec("Check", "sign-off", "external: {}"),
         spec("Gate", "shop", "namespaces: [shop], checks: [sign-off]"),
-        spec("Canary", "canary", "image: 'example.com/slipway:0.1.0', interval: 1s"),
+        spec("Canary", "canary", "image: 'example.com/slipway:0.2.0', interval: 1s"),
     ]);
     assert_eq!(postgres.query("SELECT count(*) FROM resources"), "5");
     assert_eq!((aws.desired("general"), kubernetes.list("Node", "", "").len()), (0, 0));

@@ -178,7 +178,7 @@ fn the_gate_and_canary_examples() {
     let sandbox = cluster();
     let _agents = [
         sandbox.agent("scheduler", &sandbox.gate_flags()),
-        sandbox.agent("canary", "--image example.com/slipway:0.1.0"),
+        sandbox.agent("canary", "--image example.com/slipway:0.2.0"),
     ];
     sandbox.install_webhook();
     for name in ["a", "b"] {
