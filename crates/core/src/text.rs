@@ -31,6 +31,11 @@ pub fn is_unsafe(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// Up to its first dot, which is enough for `explain` and `drain`.
+pub fn short_node_name(node: &str) -> &str {
+    node.split_once('.').map_or(node, |(host, _domain)| host)
+}
+
 /// "1 pod", "2 pods".
 pub fn count(n: usize, noun: &str) -> String {
     format!("{n} {noun}{}", if n == 1 { "" } else { "s" })

@@ -7,6 +7,7 @@ use axum::extract::Query;
 use serde::Deserialize;
 use slipway_api::pb::{self, question::Question};
 use slipway_core::cluster::{CPU, MEMORY, Resources, accelerator_family, show_amount};
+use slipway_core::text::short_node_name;
 use tonic::{Code, Status};
 
 use super::answers::{self, Topic};
@@ -158,7 +159,7 @@ impl<'a> Node<'a> {
 
     /// Up to its first dot.
     fn short_name(&self) -> &str {
-        self.summary.name.split('.').next().unwrap_or_default()
+        short_node_name(&self.summary.name)
     }
 
     fn reason(&self) -> String {

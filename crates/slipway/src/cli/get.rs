@@ -176,7 +176,12 @@ async fn fetch_nodes(session: &Session, get: &Get) -> Result<Vec<Item>> {
     let question = pb::question::Question::ListNodes(pb::ListNodes {});
     let nodes = explain::ask(session, pb::AgentType::Autoscaler, question).await?.nodes;
     let is_wanted = |node: &&pb::NodeSummary| {
-        let names = [node.name.as_str(), &node.instance, &node.group, rows::short_name(&node.name)];
+        let names = [
+            node.name.as_str(),
+            &node.instance,
+            &node.group,
+            slipway_core::text::short_node_name(&node.name),
+        ];
         get.name.as_ref().is_none_or(|name| names.contains(&name.as_str()))
     };
     let found: Vec<_> = nodes.iter().filter(is_wanted).collect();
