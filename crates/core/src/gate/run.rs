@@ -116,11 +116,12 @@ impl Run {
         let (check, state) = (self.check.clone(), self.state);
         let next = match action {
             Action::Approve | Action::Override if state.clears() => return Ok(()),
-            Action::Reject if state == RunState::Failed => return Ok(()),
+            Action::Reject if state == RunState::Failed && self.is_rejected() => return Ok(()),
             Action::Retry if state.is_open() => return Ok(()),
             Action::Revoke if state == RunState::Revoked => return Ok(()),
             Action::Approve if state.is_open() => RunState::Passed,
             Action::Reject if state.is_open() || (state == RunState::Passed && !released) => RunState::Failed,
+            Action::Reject if state == RunState::Failed => RunState::Failed,
             Action::Override => RunState::Overridden,
             Action::Revoke => RunState::Revoked,
             Action::Retry if state.has_failed() => {
@@ -140,5 +141,21 @@ impl Run {
         };
         self.finish(next, reason, by, now);
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rejecting_a_run_that_the_agent_has_failed_makes_it_a_rejection_once() {
+        let (mut run, now) = (Run::pending("smoke", RunRole::Required), Timestamp::UNIX_EPOCH);
+        run.finish(RunState::Failed, "HTTP 500", AGENT, now);
+        for by in ["first", "second"] {
+            run.decide(Action::Reject, "breaks checkout", by, false, now).unwrap();
+            assert!(run.is_rejected());
+            assert_eq!([&run.decided_by, &run.message], ["first", "breaks checkout"]);
+        }
     }
 }
