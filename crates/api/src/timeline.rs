@@ -11,9 +11,10 @@ use crate::pb;
 /// Of steps that repeat for each node or pod, the earliest are drawn.
 const MAX_ALIKE: usize = 3;
 
-/// `end` is `None` while it lasts.
+/// The latest hold, which began with the first pod or with a revocation. `end` is `None` while it lasts.
 pub fn of_hold(revision: &Revision, end: Option<Timestamp>) -> pb::Interval {
-    pb::Interval { name: "hold".into(), start: timestamp(revision.created_at), end: timestamp(end) }
+    let start = revision.created_at.max(revision.released_until.unwrap_or_default());
+    pb::Interval { name: "hold".into(), start: timestamp(start), end: timestamp(end) }
 }
 
 pub fn of_runs(revision: &Revision) -> impl Iterator<Item = pb::Interval> {
@@ -73,4 +74,20 @@ pub fn bars(steps: &[pb::Interval], now: Timestamp) -> Vec<Bar> {
         took: elapsed(start, end_of(step)),
     };
     started.into_iter().map(bar).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hold_of_a_revoked_revision_starts_when_its_release_ended() {
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let mut revision = Revision::new("default", Default::default(), at(10));
+        // One that was revoked before any release is marked with the epoch.
+        for (released_until, start) in [(None, 10), (Some(0), 10), (Some(500), 500)] {
+            revision.released_until = released_until.map(at);
+            assert_eq!(time(of_hold(&revision, None).start), Some(at(start)));
+        }
+    }
 }
