@@ -249,7 +249,7 @@ impl Judge<'_> {
         let revision = self.revisions.get(&assessment.revision_id).map(|revision| &**revision);
         let owed = revision.and_then(|revision| self.owed(&assessment, revision));
         if let Some(revision) = revision {
-            assessment.revoked_by = self.revoking_checks(&gates, revision);
+            assessment.revoked_by = self.revoking_checks(&gates, &assessment.lineage, revision);
         }
         if let Some(owed) = owed {
             if owed.is_empty() && assessment.revoked_by.is_empty() {
@@ -297,9 +297,7 @@ impl Judge<'_> {
         if assessment.lineage.is_hook {
             return;
         }
-        let named = assessment.lineage.post_checks.iter();
-        let named: Vec<String> =
-            named.map(|name| self.resolve_post_check(&assessment.lineage, name)).collect();
+        let named = self.named_post_checks(&assessment.lineage);
         for check in self.with_predecessors(gates.iter().flat_map(|gate| &gate.post_checks).chain(&named)) {
             self.want(&mut assessment.checks, &check, RunRole::Post);
             assessment.post_checks.insert(check);
@@ -307,11 +305,23 @@ impl Judge<'_> {
     }
 
     /// The post-checks that have failed under `onPostCheckFailure: revoke`, and not been cleared since.
-    fn revoking_checks(&self, gates: &[&GateSpec], revision: &Revision) -> BTreeSet<String> {
-        let revoking = gates
-            .iter()
-            .filter(|gate| gate.is_enforced() && gate.on_post_check_failure == PostCheckPolicy::Revoke);
-        let mut checks = self.with_predecessors(revoking.flat_map(|gate| &gate.post_checks));
+    fn revoking_checks(
+        &self,
+        gates: &[&GateSpec],
+        lineage: &Lineage,
+        revision: &Revision,
+    ) -> BTreeSet<String> {
+        let is_audited = gates.iter().any(|gate| gate.audit_annotated_checks);
+        let mut covered = Vec::new();
+        for gate in gates {
+            if gate.is_enforced() && gate.on_post_check_failure == PostCheckPolicy::Revoke {
+                covered.extend(gate.post_checks.iter().cloned());
+                if !is_audited {
+                    covered.extend(self.named_post_checks(lineage));
+                }
+            }
+        }
+        let mut checks = self.with_predecessors(&covered);
         checks.retain(|check| {
             let Some(run) = revision.runs.get(check) else { return false };
             let is_retried = run.is_outstanding() && revision.revocations > 0;
@@ -324,6 +334,10 @@ impl Judge<'_> {
     pub(super) fn resolve(&self, lineage: &Lineage, name: &str) -> String {
         let local = lineage.local_name(name).filter(|local| self.config.checks.contains_key(local));
         local.unwrap_or_else(|| name.to_owned())
+    }
+
+    fn named_post_checks(&self, lineage: &Lineage) -> Vec<String> {
+        lineage.post_checks.iter().map(|name| self.resolve_post_check(lineage, name)).collect()
     }
 
     /// A Check runs once for a revision, so a task that is to run before and after has a twin named `NAME.post`.

@@ -48,7 +48,7 @@ record! {
         revision: RevisionBasis = "images",
         /// What admission does with an update that would stop pods and then hold their successors.
         on_disruptive_update: DisruptiveUpdatePolicy = "warn",
-        /// `revoke` also holds the revision's new pods, until the failed post-check is retried or overridden.
+        /// `revoke` also holds the revision's new pods, until the failed post-check passes or is overridden.
         on_post_check_failure: PostCheckPolicy = "report",
         /// How long a release may go without a Ready pod: by default a Deployment's progress deadline, else 10m.
         ready_timeout: Option<Duration> => above_zero,

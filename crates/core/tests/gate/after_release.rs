@@ -53,6 +53,25 @@ fn under_revoke_it_holds_new_pods_until_it_has_passed() {
 }
 
 #[test]
+fn revoke_covers_a_post_check_that_the_workload_names_unless_such_checks_are_audited() {
+    let web = App { annotations: labels(&[("slipway.dev/post-checks", "post")]), ..app("web", "shop:1") };
+    for (policy, other_gate, is_held) in [
+        ("revoke", "", true),
+        ("report", "", false),
+        ("revoke", "mode: audit, auditAnnotatedChecks: true", false),
+    ] {
+        let mut stage = released(&web);
+        stage.gate("after", &format!("onPostCheckFailure: {policy}"));
+        stage.gate("other", other_gate);
+        stage.edit_pod("web", |pod| pod.ready = true);
+        stage.decide("web", Action::Reject, "post");
+        assert_eq!(stage.starts_again("web"), !is_held, "{policy}, {other_gate}");
+        stage.decide("web", Action::Override, "post");
+        assert!(stage.runs("web"));
+    }
+}
+
+#[test]
 fn a_release_is_overdue_after_the_gates_limit_else_the_deployments_else_ten_minutes() {
     for (gate, progress_deadline, limit) in
         [("", None, 600), ("", Some(90), 90), ("readyTimeout: 30s", Some(90), 30)]
