@@ -21,6 +21,8 @@ const BESIDE_THE_GROUPS: [&str; 4] = ["GetProducts", "GetParameters", "ReceiveMe
 #[derive(Clone)]
 pub enum Fault {
     Throttle,
+    /// As EC2 answers a call that the policy does not allow.
+    Refuse,
     /// The call is carried out, and its caller gets a server error.
     LoseReply,
     /// The call is neither carried out nor answered.
@@ -132,6 +134,11 @@ fn error(status: StatusCode, code: &str) -> (StatusCode, String) {
     )
 }
 
+fn ec2_error(status: StatusCode, code: &str) -> (StatusCode, String) {
+    let error = format!("<Error><Code>{code}</Code><Message>injected</Message></Error>");
+    (status, format!("<Response><Errors>{error}</Errors></Response>"))
+}
+
 impl Faults {
     /// AWS accepts a size that it cannot launch, and says so only in the group's activities.
     fn without_capacity(&mut self, action: &str, params: &Params) -> Option<(StatusCode, String)> {
@@ -221,12 +228,9 @@ async fn relay(
     }
     match &fault {
         Some(Fault::Throttle) if action == "CreateFleet" => {
-            let error = "<Error><Code>RequestLimitExceeded</Code><Message>injected</Message></Error>";
-            return (
-                StatusCode::SERVICE_UNAVAILABLE,
-                format!("<Response><Errors>{error}</Errors></Response>"),
-            );
+            return ec2_error(StatusCode::SERVICE_UNAVAILABLE, "RequestLimitExceeded");
         }
+        Some(Fault::Refuse) => return ec2_error(StatusCode::FORBIDDEN, "UnauthorizedOperation"),
         Some(Fault::Throttle) => return error(StatusCode::BAD_REQUEST, "Throttling"),
         Some(Fault::Hang) => return std::future::pending().await,
         Some(Fault::Answer(xml)) => return (StatusCode::OK, xml.clone()),

@@ -90,8 +90,8 @@ impl Family {
 
 pub struct Images {
     ec2: aws_sdk_ec2::Client,
-    /// An image never changes.
-    known: Mutex<HashMap<String, Arc<OnceCell<Family>>>>,
+    /// An image never changes. `None` is for one that EC2 would not describe.
+    known: Mutex<HashMap<String, Arc<OnceCell<Option<Family>>>>>,
 }
 
 impl Images {
@@ -104,16 +104,22 @@ impl Images {
             return Ok(Family::named(image));
         }
         let cell = self.known.lock().entry(image.to_owned()).or_default().clone();
-        cell.get_or_try_init(|| self.describe(image)).await.copied()
+        let described = cell.get_or_try_init(|| self.describe(image)).await?;
+        Ok(described.unwrap_or(Family::Linux))
     }
 
-    async fn describe(&self, image: &str) -> Result<Family, CloudError> {
+    /// The permission may have been granted since, or the image shared.
+    pub fn forget_undescribed(&self) {
+        self.known.lock().retain(|_, cell| matches!(cell.get(), Some(Some(_))));
+    }
+
+    async fn describe(&self, image: &str) -> Result<Option<Family>, CloudError> {
         match self.ec2.describe_images().image_ids(image).send().await.map_err(failure("DescribeImages")) {
             Ok(found) => {
-                Ok(Family::named(found.images().first().and_then(|image| image.name()).unwrap_or_default()))
+                Ok(found.images().first().map(|image| Family::named(image.name().unwrap_or_default())))
             }
             // Many policies lack this permission, and an image that has been deregistered still boots in a warm pool.
-            Err(CloudError::Refused(_)) => Ok(Family::Linux),
+            Err(CloudError::Refused(_)) => Ok(None),
             Err(error) => Err(error),
         }
     }

@@ -192,6 +192,7 @@ impl Resolver {
     /// Looks up the groups that are due, side by side. Afterwards `last` has an answer for each.
     pub async fn update(&self, groups: &[AutoScalingGroup]) {
         let _alone = self.updating.lock().await;
+        self.images.forget_undescribed();
         let all: Vec<Signs> = groups.iter().map(Signs::of).collect();
         let due = self.cache.lock().due(&all, Instant::now());
         let mut lookups = Vec::new();

@@ -119,6 +119,22 @@ fn a_managed_groups_image_and_own_tags_are_read_and_a_linux_pod_buys_no_windows_
 }
 
 #[test]
+fn an_image_that_could_not_be_described_is_asked_about_again() {
+    let sandbox = Sandbox::with_aws();
+    let aws = sandbox.aws();
+    create_group(aws, "main", machine("m5.large"));
+    aws.proxy.faults.lock().always.insert("DescribeImages".into(), Fault::Refuse);
+    let _agent = sandbox.agent("autoscaler", "");
+    sandbox.apply(&[group("main", "")]);
+    await_shape(&sandbox, "main", |shape| shape["labels"]["kubernetes.io/os"] == "linux");
+
+    let image = "<item><name>Windows_Server-2022-English-Core-EKS_Optimized-1.33</name></item>";
+    let answer = format!("<DescribeImagesResponse><imagesSet>{image}</imagesSet></DescribeImagesResponse>");
+    aws.proxy.faults.lock().always.insert("DescribeImages".into(), Fault::Answer(answer));
+    await_shape(&sandbox, "main", |shape| shape["labels"]["kubernetes.io/os"] == "windows");
+}
+
+#[test]
 fn an_old_activity_in_progress_hides_no_failure() {
     let sandbox = Sandbox::with_aws();
     let aws = sandbox.aws();
