@@ -60,7 +60,7 @@ async fn connect(mut client: TcpStream, mut backends: Vec<String>) {
 const EXPIRED: &str = r#"{"type":"ERROR","object":{"kind":"Status","apiVersion":"v1","status":"Failure","message":"too old resource version","reason":"Expired","code":410}}"#;
 
 /// Passes calls to the API server with their caller's token, and can end every watch as expired,
-/// let the watches of one resource fall silent, or keep evictions waiting.
+/// let the watches of one resource fall silent, fail some calls, or keep evictions waiting.
 pub struct WatchProxy {
     pub url: String,
     shared: Arc<Shared>,
@@ -72,6 +72,8 @@ struct Shared {
     expiries: watch::Sender<()>,
     /// The end of the path whose watches deliver nothing.
     muted: Mutex<Option<String>>,
+    /// A text in the URL of the calls that fail.
+    failing: Mutex<Option<String>>,
     /// Each eviction that waits has a receiver.
     holds_evictions: watch::Sender<bool>,
 }
@@ -82,6 +84,7 @@ impl WatchProxy {
             api: api.clone(),
             expiries: watch::Sender::new(()),
             muted: Mutex::default(),
+            failing: Mutex::default(),
             holds_evictions: watch::Sender::new(false),
         });
         let (_task, url) = Task::serve(axum::Router::new().fallback(forward).with_state(shared.clone()));
@@ -95,6 +98,10 @@ impl WatchProxy {
     /// Lists of the resource still work.
     pub fn mute(&self, resource: &str) {
         *self.shared.muted.lock() = Some(format!("/{resource}"));
+    }
+
+    pub fn fail_calls_with(&self, text: &str) {
+        *self.shared.failing.lock() = Some(text.to_owned());
     }
 
     pub fn hold_evictions(&self, holds: bool) {
@@ -113,6 +120,9 @@ async fn forward(
     mut headers: HeaderMap,
     body: Bytes,
 ) -> Response {
+    if shared.failing.lock().as_ref().is_some_and(|text| uri.to_string().contains(text)) {
+        return StatusCode::SERVICE_UNAVAILABLE.into_response();
+    }
     if uri.path().ends_with("/eviction") {
         shared.holds_evictions.subscribe().wait_for(|holds| !holds).await.unwrap();
     }

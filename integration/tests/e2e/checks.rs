@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use slipway_integration::host::{Task, free_port};
 use slipway_integration::objects::{deployment, merged, namespace, node, pod, spec};
+use slipway_integration::relay::WatchProxy;
 use slipway_integration::{Sandbox, eventually, until};
 
 use crate::gate::gated;
@@ -291,6 +292,25 @@ fn a_job_runs_the_releases_own_image_and_fails_at_once_if_admission_refuses_its_
     ask(&sandbox, "careful", "root", "1");
     await_run(&sandbox, "root", "Error", "violates PodSecurity");
     until("the Job has gone", || kubernetes.list("Job", "webhook-test", "").is_empty());
+}
+
+#[test]
+fn a_jobs_pod_that_cannot_be_read_is_not_said_to_be_missing() {
+    let sandbox = Sandbox::start();
+    let proxy = WatchProxy::start(&sandbox.kubernetes.api);
+    proxy.fail_calls_with("job-name");
+    let kubeconfig = sandbox.kubernetes.account("kube-system", "slipway-scheduler", &proxy.url);
+    let _agent = sandbox
+        .spawn_agent_with("scheduler", &sandbox.gate_flags(), |command| {
+            command.env("KUBECONFIG", kubeconfig);
+        })
+        .ready();
+    sandbox.install_webhook();
+    sandbox.add_node(node("a", "4", json!({})));
+    let endless = "job: {template: {spec: {containers: [{name: test, image: endless}]}}}";
+    sandbox.apply(&[spec("Check", "slow", &format!("{endless}, attemptTimeout: 3s, retries: 0"))]);
+    ask(&sandbox, "web", "slow", "1");
+    await_run(&sandbox, "slow", "TimedOut", "did not end in time: its pod cannot be read");
 }
 
 #[test]

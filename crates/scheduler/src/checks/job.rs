@@ -204,9 +204,9 @@ pub async fn run(agent: &Agent, check: &JobCheck, attempt: &Attempt<'_>) -> Resu
         }
         Ending::Deleted => Outcome::error(format!("the Job {namespace}/{name} was deleted before it ended")),
         Ending::Overdue => {
-            let PodReport { has_started, trouble } = pod_report(agent, namespace, &name).await;
+            let PodReport { may_have_started, trouble } = pod_report(agent, namespace, &name).await;
             delete(&jobs, &job).await;
-            let (state, what) = if has_started {
+            let (state, what) = if may_have_started {
                 (RunState::TimedOut, "did not end")
             } else {
                 (RunState::Error, "did not start")
@@ -269,7 +269,7 @@ fn is_refusal(message: &str) -> bool {
 }
 
 struct PodReport {
-    has_started: bool,
+    may_have_started: bool,
     /// What the pod's status says went wrong.
     trouble: Option<String>,
 }
@@ -280,8 +280,15 @@ async fn pod_report(agent: &Agent, namespace: &str, job: &str) -> PodReport {
         .namespaced::<Pod>(namespace)
         .list(&ListParams::default().labels(&format!("batch.kubernetes.io/job-name={job}")))
         .await;
-    let Some(status) = pods.into_iter().flatten().find_map(|pod| pod.status) else {
-        return PodReport { has_started: false, trouble: Some("it has no pod".into()) };
+    let pods = match pods {
+        Ok(pods) => pods,
+        Err(error) => {
+            let trouble = Some(format!("its pod cannot be read: {:#}", explain(error)));
+            return PodReport { may_have_started: true, trouble };
+        }
+    };
+    let Some(status) = pods.into_iter().find_map(|pod| pod.status) else {
+        return PodReport { may_have_started: false, trouble: Some("it has no pod".into()) };
     };
     let say = |reason: Option<&String>, message: Option<&String>| {
         let message = message.map_or("", |message| message.trim());
@@ -311,5 +318,5 @@ async fn pod_report(agent: &Agent, namespace: &str, job: &str) -> PodReport {
     } else {
         unplaced.map(|condition| say(condition.reason.as_ref(), condition.message.as_ref()))
     };
-    PodReport { has_started: status.phase.as_deref() != Some("Pending"), trouble }
+    PodReport { may_have_started: status.phase.as_deref() != Some("Pending"), trouble }
 }
