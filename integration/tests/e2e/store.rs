@@ -252,6 +252,20 @@ fn without_postgres_calls_are_unavailable_and_the_server_recovers_by_itself() {
 }
 
 #[test]
+fn a_database_that_opens_and_fails_at_once_is_tried_only_twice_a_second() {
+    let (_host, postgres, server) = server(false, &[]);
+    let began = std::time::Instant::now();
+    // Only the connection that listens for notices finds no level.
+    postgres.query(
+        "ALTER TABLE schema_level RENAME TO levels;
+         CREATE VIEW schema_level AS SELECT level FROM levels WHERE NOT EXISTS (SELECT FROM pg_listening_channels())",
+    );
+    let openings = || server.log().matches("the database is ready").count();
+    until("it has been opened 13 times more", || openings() > 13);
+    assert!(began.elapsed().as_secs() >= 6, "{:?}", began.elapsed());
+}
+
+#[test]
 fn a_later_additive_migration_is_no_obstacle_and_a_raised_level_is_refused() {
     let (_host, postgres, server) = server(false, &[]);
     server.apply(&[spec("Check", "a", "external: {}")]);

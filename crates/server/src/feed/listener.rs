@@ -6,19 +6,22 @@ use std::time::Duration;
 
 use sqlx::postgres::PgListener;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use crate::App;
 use crate::store::{Notice, OpenError};
 
 /// How often the logs are compared without a notice, which also proves that the database is there.
 const POLL: Duration = Duration::from_secs(2);
+/// The least time from one attempt to open the store to the next.
+const REOPEN: Duration = Duration::from_millis(500);
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Opens the store again whenever it is lost. Returns only with an error that waiting cannot mend.
 pub async fn listen(app: &App, ready: &watch::Sender<bool>) -> anyhow::Error {
     let mut last_cause = String::new();
     loop {
+        let next_attempt = Instant::now() + REOPEN;
         let Err(error) = match app.store.open().await {
             Ok(listener) => {
                 tracing::info!("the database is ready");
@@ -34,14 +37,13 @@ pub async fn listen(app: &App, ready: &watch::Sender<bool>) -> anyhow::Error {
         ready.send_replace(false);
         match error {
             OpenError::Fatal(error) => return error,
-            OpenError::Away(cause) if cause == last_cause => {
-                tokio::time::sleep(Duration::from_millis(500)).await
-            }
+            OpenError::Away(cause) if cause == last_cause => {}
             OpenError::Away(cause) => {
                 tracing::warn!("cannot use the database, and will keep trying: {cause}");
                 last_cause = cause;
             }
         }
+        sleep_until(next_attempt).await;
     }
 }
 
