@@ -1,8 +1,9 @@
 //! A real `helm install`, `upgrade` and `uninstall`, `slipway bypass` and `slipway uninstall`.
 
 use serde_json::json;
+use slipway_core::fleet::taints::DRAINING;
 use slipway_integration::chart::helm;
-use slipway_integration::objects::{name, pod, spec};
+use slipway_integration::objects::{has_taint, merged, name, node, pod, spec};
 use slipway_integration::server::run;
 use slipway_integration::{Sandbox, eventually, until};
 
@@ -180,6 +181,8 @@ fn uninstall_names_what_it_would_strand_and_then_leaves_nothing_behind() {
         "a",
         json!({"spec": {"taints": [taint("slipway.dev/unproven"), taint("mine")]}}),
     );
+    let drained_by_another = json!({"spec": {"taints": [{"key": DRAINING, "effect": "NoSchedule"}]}});
+    kubernetes.create(merged(node("foreign", "4", json!({})), drained_by_another));
 
     site.offline("uninstall").fails(4, "Deployment shop/cart-permit has schedulerName: slipway");
     site.offline("uninstall -n default").fails(8, "installed in slipway, not in default");
@@ -188,7 +191,13 @@ fn uninstall_names_what_it_would_strand_and_then_leaves_nothing_behind() {
     kubernetes.await_held("cart-gated", 2, "sign-off");
 
     drop((agent, _permit_scheduler));
-    assert!(site.offline("uninstall --force").ok().contains("helm uninstall slipway-agents -n slipway"));
+    let steps = site.offline("uninstall --force").ok();
+    assert!(
+        steps.contains("off 1 node.")
+            && steps.contains("helm uninstall slipway-agents -n slipway --no-hooks"),
+        "{steps}"
+    );
+    assert!(has_taint(&kubernetes.get("Node", "foreign"), DRAINING));
     kubernetes.await_running("cart-gated", 2);
     site.offline("uninstall --force").ok();
     for chart in ["slipway-agents", "slipway-server"] {

@@ -105,10 +105,11 @@ async fn clean_nodes(kube: &Kube) -> anyhow::Result<usize> {
             .filter(|name| name.starts_with(&condition_type("")))
             .collect();
         let mut taints = node.spec.iter().flat_map(|spec| spec.taints.iter().flatten());
-        let is_tainted = taints.any(|taint| [UNPROVEN, RETIRING, DRAINING].contains(&taint.key.as_str()));
+        let is_tainted = taints.any(|taint| [UNPROVEN, RETIRING].contains(&taint.key.as_str()));
+        let is_draining = node.annotations().contains_key(drain::ANNOTATION);
         let named =
             cluster::Node { name: node.name_any().into(), uid: node.uid()?.into(), ..Default::default() };
-        (is_tainted || !verdicts.is_empty()).then_some((named, verdicts))
+        (is_tainted || is_draining || !verdicts.is_empty()).then_some((named, verdicts))
     };
     let nodes = list_all(&api, ListParams::default(), marked).await?;
     for (node, verdicts) in &nodes {

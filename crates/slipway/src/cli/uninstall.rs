@@ -29,9 +29,11 @@ pub async fn uninstall(Uninstall { namespace, dry_run, force }: Uninstall) -> Re
     }
     // A closed terminal must not stop the steps.
     installation.remove(force, |line| _ = say(printable(&line))).await?;
+    // The chart's hook would refuse again what `--force` has let pass.
+    let flags = if dependents.is_empty() { "" } else { " --no-hooks" };
     match installation.release() {
         Some(release) => say(printable(&format!(
-            "All that is left is the chart's: helm uninstall {release} -n {namespace}"
+            "All that is left is the chart's: helm uninstall {release} -n {namespace}{flags}"
         ))),
         None => Ok(()),
     }
