@@ -30,6 +30,7 @@ mod notifications;
 mod one_chart;
 mod prices;
 mod promotion;
+mod recording;
 mod releases;
 mod rollouts;
 mod scale_up;

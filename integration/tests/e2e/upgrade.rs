@@ -1,5 +1,6 @@
-//! What Slipway 0.1 stored and promised. `integration/released/README.md` says what the files hold.
+//! What each release stored and promised. `integration/released/README.md` says what the files hold.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use axum::body::Body;
@@ -7,7 +8,7 @@ use axum::extract::Request;
 use axum::routing::post;
 use nix::sys::signal::Signal;
 use serde_json::{Value as Json, json};
-use slipway_integration::aws::IMAGE;
+use slipway_integration::aws::{Aws, IMAGE};
 use slipway_integration::host::{Host, Task, block_on, tool};
 use slipway_integration::objects::{deployment, has_taint, merged, namespace, node, spec};
 use slipway_integration::postgres::Postgres;
@@ -21,16 +22,60 @@ use tower::ServiceExt;
 use crate::ROOT;
 use crate::gate::approve;
 
-fn path(name: &str) -> String {
-    format!("{ROOT}/integration/released/0.1/{name}")
+pub const RELEASED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/released");
+
+/// The folder with one release's files.
+pub struct Release(pub PathBuf);
+
+impl Release {
+    fn all() -> Vec<Release> {
+        let paths = std::fs::read_dir(RELEASED).unwrap().map(|entry| entry.unwrap().path());
+        paths.filter(|path| path.is_dir()).map(Release).collect()
+    }
+
+    fn text(&self, name: &str) -> String {
+        println!("reading {name} of {}", self.0.display());
+        std::fs::read_to_string(self.0.join(name)).unwrap()
+    }
+
+    fn json(&self, name: &str) -> Json {
+        serde_json::from_str(&self.text(name)).unwrap()
+    }
+
+    fn database(&self, host: &Arc<Host>) -> Postgres {
+        let postgres = Postgres::start(host);
+        postgres.restore(&self.text("postgres.sql"));
+        postgres
+    }
+
+    /// A cluster with the ConfigMaps of its agents, and no server.
+    fn cluster(&self) -> Sandbox {
+        let sandbox = Sandbox::with_aws();
+        sandbox.server.stop(Signal::SIGTERM);
+        for map in self.json("configmaps.json").as_array().unwrap() {
+            sandbox.kubernetes.create(map.clone());
+        }
+        sandbox
+    }
+
+    pub fn assert_same_answers(&self) {
+        let host = Host::new();
+        let postgres = self.database(&host);
+        let server = Server::new(&host, &postgres, true, &[]);
+        for (command, then) in self.json("answers.json").as_object().unwrap() {
+            // No server lives to its first upkeep, which would prune what has aged in this repository.
+            server.start();
+            assert_eq!(first_loss(then, &server.json(command)), None, "slipway {command}");
+            server.stop(Signal::SIGKILL);
+        }
+    }
 }
 
-fn released(name: &str) -> String {
-    std::fs::read_to_string(path(name)).unwrap()
-}
-
-fn released_json(name: &str) -> Json {
-    serde_json::from_str(&released(name)).unwrap()
+/// By name, since a learned shape is tied to it and a launch template's id is random.
+pub fn create_main_group(aws: &Aws) {
+    let configuration = aws.autoscaling.create_launch_configuration().launch_configuration_name("main");
+    block_on(configuration.image_id(IMAGE).instance_type("m5.xlarge").send()).unwrap();
+    aws.custom_group("main", |group| group.launch_configuration_name("main"));
 }
 
 /// The path of the first part of `old` that `new` lacks or has changed.
@@ -47,46 +92,26 @@ fn first_loss(old: &Json, new: &Json) -> Option<String> {
     }
 }
 
-fn released_database(host: &Arc<Host>) -> Postgres {
-    let postgres = Postgres::start(host);
-    postgres.restore(&released("postgres.sql"));
-    postgres
-}
-
-/// A cluster with the ConfigMaps of the old agents, and no server.
-fn released_cluster() -> Sandbox {
-    let sandbox = Sandbox::with_aws();
-    sandbox.server.stop(Signal::SIGTERM);
-    for map in released_json("configmaps.json").as_array().unwrap() {
-        sandbox.kubernetes.create(map.clone());
-    }
-    sandbox
-}
-
 #[test]
-fn the_api_breaks_no_client_of_the_last_release() {
+fn the_api_breaks_no_client_of_any_release() {
     let host = Host::new();
-    let mut buf = host.command(tool("buf"));
-    run(buf.current_dir(ROOT).args(["breaking", "--against", &path("api.binpb")]), b"").ok();
-}
-
-#[test]
-fn its_database_is_migrated_and_every_answer_still_holds_what_it_did() {
-    let host = Host::new();
-    let postgres = released_database(&host);
-    let server = Server::new(&host, &postgres, true, &[]);
-    for (command, then) in released_json("answers.json").as_object().unwrap() {
-        // No server lives to its first upkeep, which would prune what has aged in this repository.
-        server.start();
-        assert_eq!(first_loss(then, &server.json(command)), None, "slipway {command}");
-        server.stop(Signal::SIGKILL);
+    for Release(folder) in Release::all() {
+        let mut buf = host.command(tool("buf"));
+        run(buf.current_dir(ROOT).args(["breaking", "--against"]).arg(folder.join("api.binpb")), b"").ok();
     }
 }
 
 #[test]
-fn of_its_revisions_only_a_short_lived_one_is_taken_for_a_one_off() {
+fn each_database_is_migrated_and_every_answer_still_holds_what_it_did() {
+    for release in Release::all() {
+        release.assert_same_answers();
+    }
+}
+
+#[test]
+fn of_the_first_releases_revisions_only_a_short_lived_one_is_taken_for_a_one_off() {
     let host = Host::new();
-    let postgres = released_database(&host);
+    let postgres = Release(Path::new(RELEASED).join("0.1")).database(&host);
     postgres.query(
         "UPDATE revisions SET created_at = now() - interval '40 days', seen_at = now() - interval '40 days';
          UPDATE revisions SET created_at = now() - interval '50 days' WHERE workload = 'web'",
@@ -99,7 +124,13 @@ fn of_its_revisions_only_a_short_lived_one_is_taken_for_a_one_off() {
 
 #[test]
 fn the_scheduler_agent_starts_from_its_configmap_and_resumes_from_its_cursor() {
-    let sandbox = released_cluster();
+    for release in Release::all() {
+        resume_scheduler(&release);
+    }
+}
+
+fn resume_scheduler(release: &Release) {
+    let sandbox = release.cluster();
     let kubernetes = &sandbox.kubernetes;
     let _agent = sandbox.agent("scheduler", &sandbox.gate_flags());
     sandbox.install_webhook();
@@ -116,7 +147,7 @@ fn the_scheduler_agent_starts_from_its_configmap_and_resumes_from_its_cursor() {
     let uid = kubernetes.get("Namespace", "kube-system")["metadata"]["uid"].clone();
     let tokens = sandbox.postgres.query("SELECT encode(hash, 'hex') FROM tokens WHERE name = 'agents'");
     sandbox.postgres.query("DROP SCHEMA public CASCADE; CREATE SCHEMA public");
-    sandbox.postgres.restore(&released("postgres.sql"));
+    sandbox.postgres.restore(&release.text("postgres.sql"));
     sandbox.postgres.query(&format!(
         "UPDATE clusters SET uid = '{}'; UPDATE tokens SET hash = decode('{tokens}', 'hex') WHERE name = 'agents';
          UPDATE revisions SET seen_at = now()",
@@ -130,13 +161,16 @@ fn the_scheduler_agent_starts_from_its_configmap_and_resumes_from_its_cursor() {
 
 #[test]
 fn the_autoscaler_takes_up_its_learned_shapes_and_undoes_its_drain_while_paused() {
-    let sandbox = released_cluster();
+    for release in Release::all() {
+        resume_autoscaler(&release);
+    }
+}
+
+fn resume_autoscaler(release: &Release) {
+    let sandbox = release.cluster();
     let (kubernetes, aws) = (&sandbox.kubernetes, sandbox.aws());
-    // By name, since the learned shape is tied to it and a launch template's id is random.
-    let configuration = aws.autoscaling.create_launch_configuration().launch_configuration_name("main");
-    block_on(configuration.image_id(IMAGE).instance_type("m5.xlarge").send()).unwrap();
-    aws.custom_group("main", |group| group.launch_configuration_name("main"));
-    let marks = released_json("draining-node.json");
+    create_main_group(aws);
+    let marks = release.json("draining-node.json");
     let record = marks["metadata"]["annotations"]["slipway.dev/drain"].as_str().unwrap();
     let instance = serde_json::from_str::<Json>(record).unwrap()["instance"].as_str().unwrap().to_owned();
     let provider = json!({"spec": {"providerID": format!("aws:///us-east-1a/{instance}")}});
