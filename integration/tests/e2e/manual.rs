@@ -32,6 +32,8 @@ static VOLATILE: LazyLock<Regex> = LazyLock::new(|| {
         r"(\d{4}-\d\d-\d\d[T ])?\d\d:\d\d:\d\d(\.\d+)?Z?",
         r"\b(\d+(\.\d+)? ?(ms|µs|s|m|h))+\b",
         r"[█·]{20,}",
+        r"\|-[-|]+",
+        r"\b(met|MISSED)\b",
     ];
     Regex::new(&patterns.join("|")).unwrap()
 });
@@ -114,6 +116,7 @@ impl Reader<'_> {
         let folders = [binary(), tool("kubectl")].map(|path| path.parent().unwrap().display().to_string());
         let mut shell = self.host.command("bash");
         shell.envs(self.server.environment()).env("PATH", format!("{}:/usr/bin:/bin", folders.join(":")));
+        shell.env("SLIPWAY_TOOLS", std::env::var_os("SLIPWAY_TOOLS").unwrap());
         // No AWS call may leave the machine, whatever a page says.
         shell.env(
             "AWS_ENDPOINT_URL",
@@ -121,8 +124,8 @@ impl Reader<'_> {
         );
         shell.envs(self.sandbox.map(|sandbox| ("KUBECONFIG", &sandbox.kubernetes.kubeconfig)));
         let command = command.replace("localhost:7447", &self.server.address);
-        // The simulator has been built already.
-        let script = format!("make() {{ slipway-sim ${{2#ARGS=}}; }}; exec 2>&1; {command}");
+        // The simulator and the benchmarks have been built already.
+        let script = format!("make() {{ slipway-$1 ${{2#ARGS=}}; }}; exec 2>&1; {command}");
         let printed = run(shell.args(["-c", &script]), b"").stdout;
         if let Some(sandbox) = self.sandbox
             && command.starts_with("slipway apply")
@@ -158,6 +161,12 @@ fn the_examples_that_need_only_a_server() {
         let (host, _postgres, server) = server(true, &[]);
         Reader::of_server(&host, &server).follow(page);
     }
+}
+
+#[test]
+fn the_benchmarks_example() {
+    let (host, _postgres, server) = server(false, &[]);
+    Reader::of_server(&host, &server).follow("benchmarks");
 }
 
 #[test]
@@ -253,7 +262,7 @@ fn the_shapes_example() {
 }
 
 #[test]
-fn the_observability_example() {
+fn the_observability_and_architecture_examples() {
     let sandbox = cluster();
     let _agents = [sandbox.agent("scheduler", &sandbox.gate_flags()), sandbox.agent("autoscaler", "")];
     sandbox.install_webhook();
@@ -264,4 +273,5 @@ fn the_observability_example() {
     ]);
     sandbox.kubernetes.create(workload("StatefulSet", "shop", "web", 1, template("web", "1", json!({}))));
     Reader::of(&sandbox).follow("observability");
+    Reader::of(&sandbox).follow("architecture");
 }
