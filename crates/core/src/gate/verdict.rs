@@ -57,7 +57,7 @@ pub struct Assessment {
     pub needs: BTreeSet<String>,
     /// Its post-checks, with those that they run after.
     pub post_checks: BTreeSet<String>,
-    /// Those of them that hold the revision because they have failed.
+    /// Those of them that hold the revision because they have failed since its last release.
     pub revoked_by: BTreeSet<String>,
     /// The digest of its template, where that is part of its revision.
     pub template: String,
@@ -304,7 +304,8 @@ impl Judge<'_> {
         }
     }
 
-    /// The post-checks that have failed under `onPostCheckFailure: revoke`, and not been cleared since.
+    /// The post-checks that have failed under `onPostCheckFailure: revoke`. Each is required until a release
+    /// has cleared it, since a revision with no other check would otherwise stay revoked.
     fn revoking_checks(
         &self,
         gates: &[&GateSpec],
@@ -321,11 +322,13 @@ impl Judge<'_> {
                 }
             }
         }
+        let owner = revision.owners.get(&lineage.owner);
         let mut checks = self.with_predecessors(&covered);
         checks.retain(|check| {
             let Some(run) = revision.runs.get(check) else { return false };
-            let is_retried = run.is_outstanding() && revision.revocations > 0;
-            run.state.has_failed() || is_retried
+            let has_revoked = run.role == RunRole::Required && revision.revocations > 0;
+            let is_released = owner.is_some_and(|owner| owner.is_released_from(check));
+            run.state.has_failed() || (has_revoked && !is_released)
         });
         checks
     }

@@ -53,6 +53,27 @@ fn under_revoke_it_holds_new_pods_until_it_has_passed() {
 }
 
 #[test]
+fn clearing_the_post_check_releases_a_revision_that_had_no_other_check() {
+    for actions in [&[Action::Override][..], &[Action::Retry, Action::Approve]] {
+        let mut stage = Stage::new();
+        stage.gate("after", "postChecks: [post], onPostCheckFailure: revoke");
+        stage.deploy(&app("web", "shop:1"));
+        stage.edit_pod("web", |pod| pod.ready = true);
+        stage.decide("web", Action::Reject, "post");
+        assert!(!stage.starts_again("web"));
+        for &action in actions {
+            stage.decide("web", action, "post");
+        }
+        assert_eq!(stage.standing("web", Milestone::Released), Standing::Reached);
+
+        // Like any release, it is let off a check that comes later.
+        stage.gate("before", "checks: [a]");
+        assert_eq!(stage.troubles(), []);
+        assert!(stage.starts_again("web"));
+    }
+}
+
+#[test]
 fn revoke_covers_a_post_check_that_the_workload_names_unless_such_checks_are_audited() {
     let web = App { annotations: labels(&[("slipway.dev/post-checks", "post")]), ..app("web", "shop:1") };
     for (policy, other_gate, is_held) in [
