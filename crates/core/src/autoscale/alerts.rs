@@ -46,8 +46,18 @@ pub fn alerts(judge: &Judge<'_>, cloud: &CloudView, plans: &Plans, wake: &mut Wa
             alerts.push(Alert::new(Subject::group(name), no_such_group(scaling_group)));
         }
     }
+    alerts.extend(dry_runs(&plans.fleet));
     alerts.extend(unprotected_pods(judge.cluster));
     alerts
+}
+
+fn dry_runs(fleet: &Fleet) -> Option<Alert> {
+    let names = Vec::from_iter(fleet.groups.iter().filter(|group| group.dry_run).map(|group| &group.name));
+    if names.is_empty() {
+        return None;
+    }
+    let message = format!("is in dry run for {}, and only records what it would do", list(&names, 5));
+    Some(Alert { subject: Subject::Autoscaler, message, advisory: true })
 }
 
 fn unprotected_pods(cluster: &Cluster) -> Vec<Alert> {

@@ -178,6 +178,8 @@ enum Distance {
     Unknown,
     /// The pod is meant for such nodes, and something else keeps it off.
     Selected,
+    /// With the thousandths of a request that a new node would lack.
+    TooSmall(i128),
     Tainted,
     /// With how many of the labels that the pod asks for are not there.
     NotSelected(usize),
@@ -191,8 +193,11 @@ impl Distance {
             }
             Misfit::Claim(..) => Distance::NoNodeWouldDo,
             Misfit::Taint(_) | Misfit::Cordoned => Distance::Tainted,
-            Misfit::Short { .. }
-            | Misfit::HostPort(_)
+            Misfit::Short { wanted, free, .. } => {
+                let (wanted, free) = (i128::from(*wanted), i128::from(*free));
+                Distance::TooSmall(1000 * (wanted - free) / wanted.max(1))
+            }
+            Misfit::HostPort(_)
             | Misfit::Affinity(_)
             | Misfit::AntiAffinity(_)
             | Misfit::Spread(_)

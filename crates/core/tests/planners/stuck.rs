@@ -135,6 +135,29 @@ fn the_list_of_nodes_has_each_ones_market_price_requests_verdict_and_reason() {
 }
 
 #[test]
+fn of_groups_that_are_too_small_the_one_that_lacks_least_gives_the_reason() {
+    let (mut rig, _) = Rig::new(0, "", "");
+    rig.world.group("medium", 16, 64, "");
+    rig.world.group("tiny", 2, 8, "");
+    rig.world.pods("huge", 1, needs(500_000, 64), None);
+    let causes = rig.world.plan().0.causes;
+    let cause = causes.values().next().unwrap();
+    assert!(cause.contains("the nearest is medium"), "{cause}");
+}
+
+#[test]
+fn a_note_names_the_groups_that_are_in_dry_run() {
+    for (group, settings, is_noted) in
+        [("dryRun: true", "", true), ("", "dryRun: true", true), ("", "", false)]
+    {
+        let (mut rig, _) = Rig::new(1, group, settings);
+        let note = "is in dry run for main, and only records what it would do";
+        assert_eq!(rig.notes().contains(note), is_noted);
+        assert_eq!(rig.alerts(), "");
+    }
+}
+
+#[test]
 fn of_groups_that_a_pod_does_not_select_the_one_that_lacks_fewest_labels_gives_the_reason() {
     let (mut rig, _) = Rig::new(0, "", "");
     rig.world.launch_of("main").labels.insert("pool".into(), "main".into());
