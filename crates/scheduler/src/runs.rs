@@ -140,14 +140,7 @@ impl Task {
         let mut is_resumed = true;
         while self.run.state.is_open() {
             let (spec, revision) = self.ready_to_attempt().await;
-            if self.run.state == RunState::Pending {
-                let waiting = match spec.source() {
-                    Some(ResultSource::Verdict) => "waiting for `slipway approve`",
-                    _ => "started",
-                };
-                self.run.start(waiting, Timestamp::now());
-                report(&self.agent, &self.revision, &self.run);
-            }
+            self.announce_start(&spec);
             // Time in which no pod or no agent was there to make attempts does not count against the run.
             let is_overdue =
                 |run: &Run| run.deadline(&spec).is_some_and(|deadline| deadline <= Timestamp::now());
@@ -183,6 +176,17 @@ impl Task {
         loop {
             report(&self.agent, &self.revision, &self.run);
             tokio::time::sleep(Duration::from_secs(5)).await;
+        }
+    }
+
+    /// No attempt rewrites the message of a run that waits for a person, so an obstacle that has gone is
+    /// taken out here.
+    fn announce_start(&mut self, spec: &CheckSpec) {
+        let awaits_person = spec.source() == Some(ResultSource::Verdict);
+        let message = if awaits_person { "waiting for `slipway approve`" } else { "started" };
+        if self.run.state == RunState::Pending || (awaits_person && self.run.message != message) {
+            self.run.start(message, Timestamp::now());
+            report(&self.agent, &self.revision, &self.run);
         }
     }
 

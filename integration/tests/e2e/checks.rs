@@ -314,6 +314,19 @@ fn a_jobs_pod_that_cannot_be_read_is_not_said_to_be_missing() {
 }
 
 #[test]
+fn a_waiting_run_says_that_its_check_is_missing_only_while_it_is() {
+    let (sandbox, _agent) = gated("");
+    let check = [spec("Check", "ok", "external: {}, interval: 200ms")];
+    sandbox.apply(&check);
+    ask(&sandbox, "web", "ok", "1");
+    await_run(&sandbox, "ok", "Running", "slipway approve");
+    sandbox.server.cli("delete check ok").ok();
+    await_run(&sandbox, "ok", "Running", "there is no Check of that name");
+    sandbox.apply(&check);
+    await_run(&sandbox, "ok", "Running", "slipway approve");
+}
+
+#[test]
 fn an_http_check_reads_no_more_of_a_body_than_it_needs() {
     let (sandbox, _agent) = gated("");
     let endless = async || {
