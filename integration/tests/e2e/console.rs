@@ -177,6 +177,49 @@ fn an_approver_sees_what_changed_and_can_reject_retry_and_approve_with_reasons()
 }
 
 #[test]
+fn a_revoked_release_is_still_what_the_next_revision_is_compared_with() {
+    let stage = Stage::open();
+    let agent = with_sign_off(&stage.server);
+    let old = show(&agent, "Deployment/web", "web:a", &["sign-off"]);
+    stage.server.cli("approve sign-off -n shop --image web:a").ok();
+    report(&agent, vec![grant(&old, false)]);
+    show(&agent, "Deployment/web", "web:never-released", &["sign-off"]);
+    for image in ["web:a", "web:never-released"] {
+        stage.server.cli(&format!("revoke sign-off -n shop --image {image}")).ok();
+    }
+    let new = show(&agent, "Deployment/web", "web:b", &["sign-off"]);
+    stage
+        .get(&format!("/revision?id={}", new.id))
+        .expect(200, "image web:a → web:b")
+        .expect(200, ", revoked ");
+}
+
+#[test]
+fn a_revoked_revision_is_said_to_be_held_only_for_the_owners_that_are() {
+    let stage = Stage::open();
+    let agent = with_sign_off(&stage.server);
+    let path = format!("/revision?id={}", show(&agent, "Deployment/a", "web:1", &["sign-off"]).id);
+    stage.server.cli("revoke sign-off -n shop --image web:1").ok();
+    show(&agent, "Deployment/b", "web:1", &[]);
+    stage
+        .get(&path)
+        .expect(200, "Revoked: new pods are held")
+        .expect(200, "Deployment/a · Deployment/b (not held)");
+    show(&agent, "Deployment/a", "web:1", &[]);
+    stage.get(&path).expect(200, "Revoked, but no check holds it");
+}
+
+#[test]
+fn a_saving_above_the_cost_is_from_another_moment_and_is_not_shown() {
+    let stage = Stage::open();
+    let (_agent, questions) =
+        stage.autoscaler(1.0, pb::Answer { saving_per_hour: Some(5.0), ..Default::default() });
+    stage.stranger.await_text("/", "Cost per hour $1.00");
+    until("the saving has been asked for", || questions.load(Ordering::Relaxed) > 0);
+    stage.get("/").expect(200, "being worked out");
+}
+
+#[test]
 fn an_approver_is_told_of_a_newer_revision_and_of_a_cluster_with_no_leader() {
     let stage = Stage::open();
     let old = stage.hold_web();
@@ -184,7 +227,7 @@ fn an_approver_is_told_of_a_newer_revision_and_of_a_cluster_with_no_leader() {
     let leaderless = "No scheduler agent leads in default";
     for path in ["/approvals", &format!("/revision?id={old}")] {
         let text = stage.get(path).expect(200, leaderless).text();
-        assert_eq!(text.matches("A newer revision of this workload, 2").count(), 1, "{text}");
+        assert_eq!(text.matches("A newer revision of this workload, version 2").count(), 1, "{text}");
     }
     let _agent = stage.agent(pb::AgentType::Scheduler, Default::default(), Default::default());
     until("the notice has gone", || !stage.get("/approvals").text().contains(leaderless));

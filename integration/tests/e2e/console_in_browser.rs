@@ -9,6 +9,7 @@ use slipway_api::pb;
 use slipway_integration::host::binary;
 use slipway_integration::objects::{deployment, merged, namespace, spec, template};
 use slipway_integration::server::ADMIN_SECRET;
+use slipway_integration::until;
 use slipway_integration::{Sandbox, showcase, story};
 
 use crate::ROOT;
@@ -82,6 +83,7 @@ fn a_reason_stays_with_its_revision_while_the_list_changes_and_the_keyboard_is_e
         browser.press(key);
     }
     browser.await_text("sign-off is Rejected for shop/web 2");
+    until("the receipt has the focus", || browser.evaluate("document.activeElement.id") == "receipt");
     assert_eq!(stage.server.items("get runs --workload web --version 2")[0]["message"], "too late");
 }
 
@@ -276,7 +278,7 @@ fn every_page_of_a_busy_fleet_says_why_fits_a_phone_and_keeps_to_its_policy() {
         "To approve 2 Held pods 3 Nodes in groups 3 Cost per hour $2.30 $1,682 a month Possible saving $0.768",
     );
     browser.open("/capacity");
-    let text = browser.await_text("and 1 more No node fits No node or group can take the pod");
+    let text = browser.await_text("and 1 more No node is coming No node or group can take the pod");
     assert!(
         text.contains("The pod is held: waiting for sign-off") && text.contains("which is not below 50%"),
         "{text}"

@@ -90,6 +90,14 @@ impl Revision {
         self.owners.values().any(|owner| owner.is_present && !owner.needs.is_empty())
     }
 
+    /// When a revocation ended its release, unless it has never had one or has had another since.
+    pub fn release_revoked_at(&self) -> Option<Timestamp> {
+        match (self.released_at, self.released_until) {
+            (None, Some(until)) if until != Timestamp::UNIX_EPOCH => Some(until),
+            _ => None,
+        }
+    }
+
     pub fn has_cleared(&self, check: &str) -> bool {
         self.runs.get(check).is_some_and(|run| run.state.clears())
     }

@@ -244,7 +244,7 @@ fn capacity<'a>(cluster: &str, answer: &'a pb::Answer, filter: &Filter, as_of: A
 
 fn waiting(pods: &pb::WaitingPods) -> Waiting<'_> {
     let badge = match pods.state.as_str() {
-        "NoNode" => Badge::new("No node fits", Tone::Bad),
+        "NoNode" => Badge::new("No node is coming", Tone::Bad),
         "Held" => Badge::new("Held", Tone::Waiting),
         "Expected" => Badge::new("Room is coming", Tone::Good),
         _ => Badge::new("Needs no node", Tone::Plain),

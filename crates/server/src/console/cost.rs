@@ -21,6 +21,8 @@ use super::wording::{Usd, percent};
 const RANGES: [(u32, &str); 3] = [(1, "24 hours"), (7, "7 days"), (30, "30 days")];
 const DAY: Duration = Duration::from_secs(24 * 3600);
 const SHOWN_STEPS: usize = 20;
+/// In USD an hour. Each group's cost is rounded by itself.
+const ROUNDING: f64 = 0.01;
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -79,6 +81,10 @@ impl Saving {
         };
         if *saving <= 0.0 {
             return Ok(Saving::Nothing);
+        }
+        // The plan is of a larger fleet than the bill, and one of the two is about to be renewed.
+        if *saving > per_hour(bill) + ROUNDING {
+            return Ok(Saving::Awaited);
         }
         let steps = || findings.iter().filter(|finding| finding.subject.starts_with("node/"));
         Ok(Saving::Possible {

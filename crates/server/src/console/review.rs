@@ -35,7 +35,9 @@ pub struct Verdict {
 pub struct LastRelease {
     pub version: String,
     pub link: String,
+    /// When it was released, or revoked.
     pub at: Ago,
+    pub is_revoked: bool,
     pub differences: Vec<Difference>,
 }
 
@@ -63,17 +65,17 @@ impl From<pb::Review> for Review {
         let revision = Revision::from(revision.unwrap_or_default());
         let last_release = last_release.map(Revision::from).map(|last| LastRelease {
             link: links::revision(&cluster, &last.id),
-            at: last.released_at.map(Ago::at).unwrap_or_default(),
+            at: last.released_at.or(last.release_revoked_at()).map(Ago::at).unwrap_or_default(),
+            is_revoked: last.released_at.is_none(),
             differences: revision.differences_from(&last),
             version: last.identity.version,
         });
         let check = |run: &Run| check(&revision, run, checks.remove(&run.check).unwrap_or_default());
-        let present = revision.owners.iter().filter(|(_, owner)| owner.is_present);
         Review {
             link: links::revision(&cluster, &revision.id),
             badge: standing(&revision),
             since: Ago::at(revision.created_at),
-            owners: present.map(|(name, _)| name.clone()).collect(),
+            owners: owners(&revision),
             checks: revision.runs.values().map(check).collect(),
             last_release,
             successor: successor.map(|newer| Link {
@@ -86,6 +88,15 @@ impl From<pb::Review> for Review {
             revision,
         }
     }
+}
+
+fn owners(revision: &Revision) -> Vec<String> {
+    let mut names = Vec::new();
+    for (name, owner) in revision.owners.iter().filter(|(_, owner)| owner.is_present) {
+        let is_exception = revision.awaits_release() && owner.needs.is_empty();
+        names.push(if is_exception { format!("{name} (not held)") } else { name.clone() });
+    }
+    names
 }
 
 fn verdict(decision: pb::Decision, revision: &Revision) -> Verdict {
@@ -108,7 +119,10 @@ pub fn standing(revision: &Revision) -> Badge {
     match (revision.has_pods(), revision.released_at) {
         (false, Some(_)) => Badge::new("Released, no pods", Tone::Plain),
         (false, None) => Badge::new("No pods", Tone::Plain),
-        (true, None) if revision.revocations > 0 => Badge::new("Revoked: new pods are held", Tone::Bad),
+        (true, None) if revision.revocations > 0 && revision.awaits_release() => {
+            Badge::new("Revoked: new pods are held", Tone::Bad)
+        }
+        (true, None) if revision.revocations > 0 => Badge::new("Revoked, but no check holds it", Tone::Bad),
         _ if revision.awaits_release() && revision.runs.values().any(Run::is_rejected) => {
             Badge::new("Held: rejected", Tone::Bad)
         }
@@ -139,7 +153,7 @@ fn check(revision: &Revision, run: &Run, review: pb::CheckReview) -> Check {
     match run.role {
         RunRole::Required => {}
         RunRole::Audit => about.push("holds nothing"),
-        RunRole::Post => about.push("after the release"),
+        RunRole::Post => about.push("post-check"),
     }
     let partners = format!("also decides for {}", list(&review.shared_with, 8));
     if !review.shared_with.is_empty() {

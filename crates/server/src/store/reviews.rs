@@ -51,25 +51,34 @@ impl Store {
     }
 
     /// The other revision of its workload that was released last, before its own release if it has had one.
+    /// A revocation erases the time of a release, so a revoked revision counts from its first pod.
     pub async fn last_release(&self, cluster: &str, revision: &Revision) -> Result<Option<Revision>> {
-        let id: Option<String> = sqlx::query_scalar(
+        let ids: Vec<String> = sqlx::query_scalar(
             "SELECT id FROM revisions
-             WHERE (cluster, namespace, workload) = ($1, $2, $3) AND id <> $4 AND released_at < coalesce($5, 'infinity')
-             ORDER BY released_at DESC LIMIT 1",
+             WHERE (cluster, namespace, workload) = ($1, $2, $3) AND id <> $4 AND (released_at IS NOT NULL OR revocations > 0)
+               AND coalesce(released_at, created_at) < coalesce($5, 'infinity')
+             ORDER BY coalesce(released_at, created_at) DESC LIMIT 10",
         )
         .bind(cluster)
         .bind(&revision.identity.namespace)
         .bind(&revision.identity.workload)
         .bind(&revision.id)
         .bind(revision.released_at.map(ToSqlx::to_sqlx))
-        .fetch_optional(&self.pool()?)
+        .fetch_all(&self.pool()?)
         .await?;
-        self.revision_if_any(cluster, id).await
+        for id in ids {
+            if let Some(other) = self.revision(cluster, &id).await?
+                && (other.released_at.is_some() || other.release_revoked_at().is_some())
+            {
+                return Ok(Some(other));
+            }
+        }
+        Ok(None)
     }
 
     /// The newest later revision of its workload that has pods.
     pub async fn successor(&self, cluster: &str, revision: &Revision) -> Result<Option<Revision>> {
-        let id = sqlx::query_scalar(
+        let id: Option<String> = sqlx::query_scalar(
             "SELECT id FROM revisions WHERE (cluster, namespace, workload) = ($1, $2, $3) AND present AND created_at > $4
              ORDER BY created_at DESC LIMIT 1",
         )
@@ -79,10 +88,6 @@ impl Store {
         .bind(revision.created_at.to_sqlx())
         .fetch_optional(&self.pool()?)
         .await?;
-        self.revision_if_any(cluster, id).await
-    }
-
-    async fn revision_if_any(&self, cluster: &str, id: Option<String>) -> Result<Option<Revision>> {
         match id {
             Some(id) => self.revision(cluster, &id).await,
             None => Ok(None),
